@@ -1,0 +1,115 @@
+// Package retrier wraps any sink in exponential backoff with jitter.
+package retrier
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/sink"
+)
+
+// Retrier is a sink that retries another. It is safe for concurrent use.
+type Retrier struct {
+	sink sink.Sink
+	cfg  Config
+}
+
+// New returns a Retrier around s. If s is itself a Retrier, cfg replaces its
+// policy, so attempts never multiply.
+func New(s sink.Sink, cfg Config) (*Retrier, error) {
+	if s == nil {
+		return nil, errcode.ConfigInvalid.Errorf("retry: the sink is nil")
+	}
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	if inner, ok := s.(*Retrier); ok {
+		s = inner.sink
+	}
+	return &Retrier{sink: s, cfg: cfg.WithDefaults()}, nil
+}
+
+// Name is the wrapped sink's name.
+func (r *Retrier) Name() string { return r.sink.Name() }
+
+// Sink returns the wrapped sink.
+func (r *Retrier) Sink() sink.Sink { return r.sink }
+
+// Config returns the policy, with its defaults filled in.
+func (r *Retrier) Config() Config { return r.cfg }
+
+// Send delivers m, or returns an *Error.
+func (r *Retrier) Send(ctx context.Context, m sink.Message) error {
+	if err := Once(ctx, r.sink, &m); err != nil {
+		if _, failure := r.retry(ctx, &m, err); failure != nil {
+			return failure
+		}
+	}
+	return nil
+}
+
+// Deliver is Send for a caller that wants the number of attempts. The failure
+// is nil if m was delivered.
+func (r *Retrier) Deliver(ctx context.Context, m sink.Message) (attempts int, failure *Error) {
+	if err := Once(ctx, r.sink, &m); err != nil {
+		return r.retry(ctx, &m, err)
+	}
+	return 1, nil
+}
+
+// Once makes a single attempt, and turns a panic into a terminal error.
+func Once(ctx context.Context, s sink.Sink, m *sink.Message) (err error) {
+	returned := false
+	defer func() {
+		if !returned {
+			err = panicError{fmt.Sprint(recover())}
+		}
+	}()
+	err = s.Send(ctx, *m)
+	returned = true
+	return err
+}
+
+// retry takes over after a first attempt that failed with err.
+func (r *Retrier) retry(ctx context.Context, m *sink.Message, err error) (int, *Error) {
+	failure := &Error{}
+	for ; err != nil; err = Once(ctx, r.sink, m) {
+		//nolint:errorlint // A wrapped refusal is some other sink's, met during a real attempt.
+		if refusal, ok := err.(*Refusal); ok {
+			failure.Reason, failure.Stop = refusal.Reason, refusal
+			return failure.Attempts, failure
+		}
+		failure.Record(err)
+		if failure.Reason = r.wait(ctx, failure.Attempts, err); failure.Reason != "" {
+			failure.Stop = ctx.Err()
+			return failure.Attempts, failure
+		}
+	}
+	return failure.Attempts + 1, nil
+}
+
+// wait sleeps until the attempt after number n is due, or says why there is none.
+func (r *Retrier) wait(ctx context.Context, n int, err error) Reason {
+	wait, reason := r.cfg.Next(n, err)
+	if ctx.Err() != nil && (reason == "" || reason == Exhausted) {
+		return Interrupted
+	}
+	if reason != "" {
+		return reason
+	}
+	if hint, ok := sink.RetryDelay(err); ok {
+		if deadline, ok := ctx.Deadline(); ok && hint > time.Until(deadline) {
+			return Exhausted
+		}
+	}
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return ""
+	case <-ctx.Done():
+		return Interrupted
+	}
+}

@@ -1,0 +1,58 @@
+// Package sink defines a message, the places a message is sent to, and the
+// marks with which a sink tells the retrier what a failure means.
+package sink
+
+import (
+	"context"
+	"crypto/rand"
+)
+
+// Message is what a Sink delivers. Every field may hold any bytes.
+type Message struct {
+	// ID is the same on every retry and replay, so a receiver can spot a
+	// repeat. Parsec generates one if it is empty.
+	ID string
+	// Recipient says who gets the message, in the sink's own terms, such as
+	// {"address": "ada@example.com"}.
+	Recipient map[string]string
+	Subject   string
+	Body      []byte
+	Headers   map[string]string
+}
+
+// Sink delivers messages to one kind of destination.
+type Sink interface {
+	// Name is 1 to 128 letters, digits, '.', '_' and '-'. Dead letters are filed under it.
+	Name() string
+	// Send makes one attempt and returns nil only if the message was
+	// delivered. It is called concurrently, must return soon after its context
+	// ends, and must not change the message.
+	Send(context.Context, Message) error
+}
+
+// Router is a Sink that can serve many endpoints. Pauses and circuit breakers
+// are then kept for each endpoint, so one's failures do not stop the others.
+type Router interface {
+	Sink
+	// Routes reports whether this sink is set up for more than one endpoint.
+	Routes() bool
+	// Endpoint returns a key that is equal for messages bound for the same
+	// endpoint. The key is never shown or stored.
+	Endpoint(context.Context, Message) string
+}
+
+// Func returns a Sink that calls send.
+func Func(name string, send func(context.Context, Message) error) Sink {
+	return &funcSink{name: name, send: send}
+}
+
+type funcSink struct {
+	name string
+	send func(context.Context, Message) error
+}
+
+func (f *funcSink) Name() string                              { return f.name }
+func (f *funcSink) Send(ctx context.Context, m Message) error { return f.send(ctx, m) }
+
+// NewID returns a random message id.
+func NewID() string { return "msg_" + rand.Text() }
