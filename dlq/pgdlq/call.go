@@ -1,0 +1,97 @@
+package pgdlq
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+)
+
+// callLimit bounds a call whose context has no deadline.
+const callLimit = 30 * time.Second
+
+// arg is a statement's parameter. Naming its type saves asking the server, which
+// would take a second round trip that PgBouncer may send elsewhere.
+type arg struct {
+	oid   uint32
+	value any
+}
+
+// withConn runs use on a pooled connection. A server's restart breaks every idle
+// connection, and all calls are safe to repeat, so if the connection turns out
+// to be broken it tries the others, and then a new one.
+func (s *Store) withConn(ctx context.Context, action string, use func(context.Context, *pgx.Conn) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if s.closed.Load() {
+		return s.errClosed()
+	}
+	if _, ok := ctx.Deadline(); !ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, callLimit)
+		defer cancel()
+	}
+	for retries, allowed := 0, 0; ; retries++ {
+		broken := false
+		conn, err := s.pool.Acquire(ctx)
+		if err == nil {
+			err = use(ctx, conn.Conn())
+			broken = conn.Conn().IsClosed()
+			conn.Release()
+		}
+		if err == nil {
+			return nil
+		}
+		if retries == 0 {
+			allowed = int(s.pool.Stat().IdleConns()) + 1
+		}
+		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+			err = fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+		if !broken || ctx.Err() != nil || retries == allowed {
+			return s.failure(action, err)
+		}
+	}
+}
+
+// query runs one unnamed statement in one round trip, with binary values both
+// ways, whatever query mode the pool has. It may call read more than once, so
+// read must start afresh each time.
+func (s *Store) query(ctx context.Context, action, sql string, args []arg, read func(pgx.Rows, *pgtype.Map) error) error {
+	return s.withConn(ctx, action, func(ctx context.Context, conn *pgx.Conn) error {
+		oids, values := make([]uint32, len(args)), make([][]byte, len(args))
+		buf := make([]byte, 0, 1024)
+		for i, a := range args {
+			encoded, err := conn.TypeMap().Encode(a.oid, pgtype.BinaryFormatCode, a.value, buf)
+			if err != nil {
+				return err
+			}
+			oids[i], values[i] = a.oid, encoded
+			if encoded != nil {
+				buf = encoded[len(encoded):]
+			}
+		}
+		binary := []int16{pgtype.BinaryFormatCode}
+		rows := pgx.RowsFromResultReader(conn.TypeMap(), conn.PgConn().ExecParams(ctx, sql, values, oids, binary, binary))
+		err := read(rows, conn.TypeMap())
+		rows.Close()
+		if rows.Err() != nil {
+			return rows.Err()
+		}
+		return err
+	})
+}
+
+// queryRow is query for a statement that returns one row.
+func (s *Store) queryRow(ctx context.Context, action, sql string, args []arg, into ...any) error {
+	return s.query(ctx, action, sql, args, func(rows pgx.Rows, _ *pgtype.Map) error {
+		if !rows.Next() {
+			return pgx.ErrNoRows
+		}
+		return rows.Scan(into...)
+	})
+}

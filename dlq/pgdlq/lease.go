@@ -1,0 +1,93 @@
+package pgdlq
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/parsec/parsec/dlq"
+)
+
+// maxLeaseBytes bounds the data of one Lease, which the server gathers in memory.
+const maxLeaseBytes = 64 << 20
+
+// Lease implements dlq.Store.
+func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) (grants []dlq.Grant, err error) {
+	sinks, keys := idArgs(req.IDs)
+	args := []arg{
+		{pgtype.TextOID, req.Sink},
+		{pgtype.TextOID, req.Holder},
+		{pgtype.IntervalOID, req.TTL},
+		sinks,
+		keys,
+		{pgtype.Int4OID, req.Next},
+		{pgtype.Int8OID, min(req.MaxBytes, maxLeaseBytes)},
+	}
+	sql := "CALL " + s.schema.quoted() + ".lease_lineages($1,$2,$3,$4,$5,$6,$7,NULL)"
+	err = s.query(ctx, "lease records", sql, args, func(rows pgx.Rows, types *pgtype.Map) (err error) {
+		grants, err = pgx.CollectOneRow(rows, func(row pgx.CollectableRow) ([]dlq.Grant, error) {
+			return readGrants(types, row.RawValues()[0], req.Sink)
+		})
+		return err
+	})
+	return grants, err
+}
+
+// readGrants reads an array of the SQL type entry. The pool does not know that
+// type, so its elements are first taken as plain bytes.
+func readGrants(types *pgtype.Map, array []byte, sink string) ([]dlq.Grant, error) {
+	var composites pgtype.FlatArray[pgtype.DriverBytes]
+	if err := types.Scan(pgtype.ByteaArrayOID, pgtype.BinaryFormatCode, array, &composites); err != nil {
+		return nil, err
+	}
+	grants := make([]dlq.Grant, len(composites))
+	for i, composite := range composites {
+		e, err := entryOf(types, composite)
+		if err != nil {
+			return nil, err
+		}
+		grants[i] = dlq.Grant{Busy: e[fieldBusy][0] != 0, Expired: int(e.int32(fieldExpired))}
+		if grants[i].Entry, err = e.withMembers(types, sink); err != nil {
+			return nil, err
+		}
+	}
+	return grants, nil
+}
+
+// Settle implements dlq.Store.
+func (s *Store) Settle(ctx context.Context, req dlq.SettleRequest) (lost []dlq.ID, err error) {
+	var (
+		n        = len(req.Changes)
+		lineages = make([]dlq.ID, n)
+		release  = make([]bool, n)
+		dueIn    = make([]time.Duration, n)
+		notes    = make([][]byte, n)
+	)
+	for i, c := range req.Changes {
+		lineages[i], release[i], dueIn[i] = c.Lineage, c.Release, max(c.For, 0)
+		if len(c.Note) > 0 {
+			notes[i] = c.Note
+		}
+	}
+	sinks, roots := idArgs(lineages)
+	args := []arg{
+		{pgtype.TextOID, req.Sink},
+		{pgtype.TextOID, req.Holder},
+		sinks,
+		roots,
+		{pgtype.BoolArrayOID, release},
+		{pgtype.IntervalArrayOID, dueIn},
+		{pgtype.ByteaArrayOID, notes},
+	}
+	var places []int32
+	sql := "CALL " + s.schema.quoted() + ".settle_leases($1,$2,$3,$4,$5,$6,$7,NULL)"
+	if err := s.queryRow(ctx, "settle leases", sql, args, &places); err != nil {
+		return nil, err
+	}
+	for _, place := range places {
+		lost = append(lost, lineages[place-1])
+	}
+	return lost, nil
+}

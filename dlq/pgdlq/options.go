@@ -1,0 +1,47 @@
+package pgdlq
+
+import "github.com/parsec/parsec/dlq"
+
+// Option changes how a store is opened.
+type Option func(*settings)
+
+// WithSchema puts the store in the named schema instead of "parsec". The name
+// is used exactly as given, letter case too, and is up to 56 bytes long.
+func WithSchema(name string) Option {
+	return func(s *settings) { s.schema = schema(name) }
+}
+
+// WithCapacity makes a sink's queue that holds n records refuse more, with
+// dlq.ErrOverflow. By default, and with 0, there is no bound.
+func WithCapacity(n int64) Option {
+	return func(s *settings) { s.retention.Capacity = n }
+}
+
+// WithMaxLen makes a sink's queue delete its oldest records to keep n. It is an
+// error beside a capacity.
+func WithMaxLen(n int64) Option {
+	return func(s *settings) { s.retention.MaxLen = n }
+}
+
+// MustExist makes opening fail with dlq.ErrConfigInvalid, and create nothing,
+// if the schema holds no store yet. It also admits a role or a server that can
+// only read.
+func MustExist() Option {
+	return func(s *settings) { s.mustExist = true }
+}
+
+type settings struct {
+	schema    schema
+	retention dlq.Retention
+	mustExist bool
+}
+
+func (s settings) with(opts []Option) (settings, error) {
+	for _, opt := range opts {
+		opt(&s)
+	}
+	if err := s.schema.validate(maxSchema); err != nil {
+		return s, err
+	}
+	return s, s.retention.Validate()
+}

@@ -1,0 +1,107 @@
+// Package pgdlq is a dlq.Store in PostgreSQL 14 or later, for any number of
+// processes. It creates and migrates its own tables in one schema, and works
+// behind PgBouncer in transaction mode.
+//
+// Every write is one round trip to a procedure that commits before it replies,
+// so a client that freezes or is cut off blocks nobody.
+package pgdlq
+
+import (
+	"context"
+	"net"
+	"net/url"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
+)
+
+// Store keeps records in one Postgres schema.
+type Store struct {
+	pool      *pool
+	schema    schema
+	retention dlq.Retention
+	location  string
+	identity  string
+	closed    atomic.Bool
+}
+
+var _ dlq.Store = (*Store)(nil)
+
+// New opens a store on the caller's pool, which it never closes. It creates or
+// migrates the tables if they need it, and otherwise needs no right to.
+func New(ctx context.Context, pgxPool *pgxpool.Pool, opts ...Option) (*Store, error) {
+	if pgxPool == nil {
+		return nil, errcode.ConfigInvalid.Errorf("pgdlq.New was given a nil pool; pass one, or use pgdlq.OpenURL")
+	}
+	set, err := settings{schema: defaultSchema}.with(opts)
+	if err != nil {
+		return nil, err
+	}
+	return open(ctx, &pool{Pool: pgxPool}, set)
+}
+
+// OpenURL is New on a pool of the store's own, from a postgres:// or
+// postgresql:// URL. Beside the connection options of libpq and pgx, the URL may
+// have schema, capacity and max_len, which opts override.
+func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
+	config, set, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	if set, err = set.with(opts); err != nil {
+		return nil, err
+	}
+	own, err := newPool(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	return open(ctx, own, set)
+}
+
+// Outbox opens the sibling store in the schema "<schema>_outbox", and creates it
+// if it is missing. It has this store's capacity and never trims. The two share
+// their connections, and either may be closed first.
+func (s *Store) Outbox(ctx context.Context) (*Store, error) {
+	if s.closed.Load() {
+		return nil, s.errClosed()
+	}
+	outbox := s.schema.outbox()
+	if err := outbox.validate(maxIdentifier); err != nil {
+		return nil, err
+	}
+	return open(ctx, s.pool, settings{schema: outbox, retention: dlq.Retention{Capacity: s.retention.Capacity}})
+}
+
+func open(ctx context.Context, p *pool, set settings) (*Store, error) {
+	config := p.Config().ConnConfig
+	location := url.URL{
+		Scheme:   "postgres",
+		Host:     net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))),
+		Path:     "/" + config.Database,
+		RawQuery: "schema=" + url.PathEscape(string(set.schema)),
+	}
+	s := &Store{pool: p, schema: set.schema, retention: set.retention, location: location.String()}
+	p.retain()
+	if err := s.prepare(ctx, set.mustExist); err != nil {
+		p.release()
+		return nil, err
+	}
+	return s, nil
+}
+
+// Close implements dlq.Store. A pool that OpenURL made closes with the last
+// store that uses it.
+func (s *Store) Close() error {
+	if !s.closed.Swap(true) {
+		s.pool.release()
+	}
+	return nil
+}
+
+func (s *Store) errClosed() error {
+	return errcode.Unavailable.Errorf("the store %s is closed", s.location)
+}
