@@ -14,10 +14,16 @@ import (
 type Retrier struct {
 	sink sink.Sink
 	cfg  Config
+	// fillID is set if the sink shows ids to its receiver. Other sinks are
+	// spared the cost of making one.
+	fillID bool
 }
 
 // New returns a Retrier around s. If s is itself a Retrier, cfg replaces its
 // policy, so attempts never multiply.
+//
+// If s has a method SendsID() bool that returns true, as the webhook and SMTP
+// sinks do, a message with no id is given one, the same for all its attempts.
 func New(s sink.Sink, cfg Config) (*Retrier, error) {
 	if s == nil {
 		return nil, errcode.ConfigInvalid.Errorf("retry: the sink is nil")
@@ -28,7 +34,8 @@ func New(s sink.Sink, cfg Config) (*Retrier, error) {
 	if inner, ok := s.(*Retrier); ok {
 		s = inner.sink
 	}
-	return &Retrier{sink: s, cfg: cfg.WithDefaults()}, nil
+	sender, ok := s.(interface{ SendsID() bool })
+	return &Retrier{sink: s, cfg: cfg.WithDefaults(), fillID: ok && sender.SendsID()}, nil
 }
 
 // Name is the wrapped sink's name.
@@ -42,6 +49,7 @@ func (r *Retrier) Config() Config { return r.cfg }
 
 // Send delivers m, or returns an *Error.
 func (r *Retrier) Send(ctx context.Context, m sink.Message) error {
+	r.identify(&m)
 	if err := Once(ctx, r.sink, &m); err != nil {
 		if _, failure := r.retry(ctx, &m, err); failure != nil {
 			return failure
@@ -53,13 +61,21 @@ func (r *Retrier) Send(ctx context.Context, m sink.Message) error {
 // Deliver is Send for a caller that wants the number of attempts. The failure
 // is nil if m was delivered.
 func (r *Retrier) Deliver(ctx context.Context, m sink.Message) (attempts int, failure *Error) {
+	r.identify(&m)
 	if err := Once(ctx, r.sink, &m); err != nil {
 		return r.retry(ctx, &m, err)
 	}
 	return 1, nil
 }
 
-// Once makes a single attempt, and turns a panic into a terminal error.
+func (r *Retrier) identify(m *sink.Message) {
+	if r.fillID && m.ID == "" {
+		m.ID = sink.NewID()
+	}
+}
+
+// Once makes a single attempt, and turns a panic into a terminal error. A sink
+// that calls runtime.Goexit ends the calling goroutine, as Go allows no other way.
 func Once(ctx context.Context, s sink.Sink, m *sink.Message) (err error) {
 	returned := false
 	defer func() {
@@ -67,7 +83,9 @@ func Once(ctx context.Context, s sink.Sink, m *sink.Message) (err error) {
 			err = panicError{fmt.Sprint(recover())}
 		}
 	}()
-	err = s.Send(ctx, *m)
+	if err = s.Send(ctx, *m); err != nil {
+		_ = err.Error() // a nil pointer in an error panics here, and not in whoever records it
+	}
 	returned = true
 	return err
 }

@@ -81,7 +81,7 @@ func (c *Client) Post(ctx context.Context, cancel context.CancelFunc, to *url.UR
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		req.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	if to.User != nil {
+	if to.User != nil && header["Authorization"] == nil {
 		password, _ := to.User.Password()
 		req.SetBasicAuth(to.User.Username(), password)
 	}

@@ -85,6 +85,9 @@ func (s *Sink) header(m sink.Message, to target) (http.Header, error) {
 	if err != nil {
 		return nil, err
 	}
+	if to.url.User != nil {
+		delete(h, "Authorization") // the URL's user signs in, unless a configured header does
+	}
 	own := h[contentType]
 	maps.Copy(h, configured)
 	if own != nil {
@@ -99,10 +102,6 @@ func (s *Sink) header(m sink.Message, to target) (http.Header, error) {
 func (s *Sink) configuredFor(to target) (http.Header, error) {
 	if s.home.url != nil {
 		if !sameOrigin(s.home.url, to.url) {
-			return s.public, nil
-		}
-		// A recipient.url with a user in it would replace the configured Authorization.
-		if to.url != s.home.url && to.url.User != nil {
 			return s.public, nil
 		}
 		return s.headers, nil

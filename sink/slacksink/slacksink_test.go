@@ -1,0 +1,98 @@
+package slacksink_test
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/slacksink"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func open(t *testing.T, cfg slacksink.Config, handler http.HandlerFunc) *slacksink.Sink {
+	t.Helper()
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	cfg.URL = server.URL + "/services/T0/B0/hunter22hunter22"
+	s, err := slacksink.New("ops", cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func TestTextIsEscaped(t *testing.T) {
+	for want, m := range map[string]sink.Message{
+		"&lt;!channel&gt;\n&lt;@U1&gt; &amp;amp; \"\ufffd": {Subject: "<!channel>", Body: []byte("<@U1> &amp; \"\xff")},
+		"subject":                   {Subject: "subject", Headers: map[string]string{"Authorization": "theirs"}},
+		strings.Repeat("é", 40_000): {Body: []byte(strings.Repeat("é", 40_000))},
+	} {
+		for _, markdown := range []bool{false, true} {
+			s := open(t, slacksink.Config{Markdown: markdown}, func(_ http.ResponseWriter, r *http.Request) {
+				got := struct {
+					Text   string
+					Mrkdwn bool
+				}{Mrkdwn: true} // Slack's default
+				if err := json.NewDecoder(r.Body).Decode(&got); err != nil || got.Text != want || got.Mrkdwn != markdown {
+					t.Errorf("got %.80q, mrkdwn %t, %v; want %.80q", got.Text, got.Mrkdwn, err, want)
+				}
+				if r.Header.Get("Content-Type") != "application/json" || r.Header["Authorization"] != nil {
+					t.Errorf("headers %v", r.Header)
+				}
+			})
+			if err := s.Send(t.Context(), m); err != nil {
+				t.Error(err)
+			}
+		}
+	}
+}
+
+func TestTextThatSlackWouldLoseIsTerminal(t *testing.T) {
+	s := open(t, slacksink.Config{}, func(http.ResponseWriter, *http.Request) { t.Error("it was sent") })
+	for want, body := range map[string]string{"empty": " \n", "at most 40000": strings.Repeat("a", 40_001)} {
+		if err := s.Send(t.Context(), sink.Message{Body: []byte(body)}); !sink.IsTerminal(err) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestFailures(t *testing.T) {
+	for _, c := range []struct {
+		code     int
+		text     string
+		terminal bool
+		delay    time.Duration
+	}{
+		{429, "slack send: 429 Too Many Requests: no_service ***", false, 3 * time.Second},
+		{404, "slack send: 404 Not Found: no_service ***", true, 0},
+		{302, "slack send: 302 Found: redirects are not followed; use the final URL", true, 0},
+	} {
+		err := open(t, slacksink.Config{}, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Retry-After", "3")
+			w.Header().Set("Location", "/")
+			http.Error(w, "no_service "+r.URL.Path, c.code)
+		}).Send(t.Context(), sink.Message{Subject: "hi"})
+		if delay, _ := sink.RetryDelay(err); err == nil || err.Error() != c.text || sink.IsTerminal(err) != c.terminal || delay != c.delay {
+			t.Errorf("got %v, delay %s; want %+v", err, delay, c)
+		}
+	}
+}
+
+func TestInvalidConfigNamesTheFieldAndNoSecret(t *testing.T) {
+	for field, cfg := range map[string]slacksink.Config{"URL": {URL: "slack.example/hunter22"}, "Timeout": {URL: "http://127.0.0.1/hunter22", Timeout: -1}} {
+		_, err := slacksink.New("ops", cfg)
+		if !errors.Is(err, errcode.ConfigInvalid) || !strings.Contains(err.Error(), field) || strings.Contains(err.Error(), "hunter22") {
+			t.Errorf("got %v, want an error naming %s", err, field)
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package webhooksink_test
+
+import (
+	"context"
+	"errors"
+	"io"
+	"testing"
+
+	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/webhooksink"
+)
+
+// Endpoint applies the same rule as Send, and makes no connection.
+func TestAllowedHosts(t *testing.T) {
+	s := open(t, webhooksink.Config{AllowedHosts: []string{"Hooks.example", "pay.example:443", "*.shop.example", "[::1]"}})
+	for url, want := range map[string]bool{
+		"https://hooks.example/a": true, "http://HOOKS.example:8080": true, "https://pay.example/": true,
+		"https://a.b.shop.example": true, "http://[::1]:81/": true,
+		"http://pay.example/": false, "https://pay.example:8443/": false, "https://shop.example": false,
+		"https://myshop.example": false, "https://a.hooks.example": false, "https://hooks.example.other.example": false,
+		"https://hooks.example@other.example": false, "https://other.example/hooks.example": false,
+		"https://hoo\u212as.example": false, "http://[::2%25.shop.example]/": false, "ftp://hooks.example": false, "": false,
+	} {
+		if got := s.Endpoint(t.Context(), to(url)) != ""; got != want {
+			t.Errorf("%q allowed: %t", url, got)
+		}
+	}
+}
+
+func TestRecipientURLNeedsAListedHost(t *testing.T) {
+	home, other := listen(t, nil), listen(t, nil)
+	fixed := open(t, webhooksink.Config{URL: home.URL})
+	routed := open(t, webhooksink.Config{AllowedHosts: []string{home.host()}})
+	if fixed.Routes() || !routed.Routes() {
+		t.Errorf("Routes: %t with a URL, %t with hosts", fixed.Routes(), routed.Routes())
+	}
+	wantFailure(t, fixed.Send(t.Context(), to(other.URL)), true, "allowed hosts")
+	wantFailure(t, routed.Send(t.Context(), to(other.URL)), true, "allowed hosts")
+	wantFailure(t, routed.Send(t.Context(), sink.Message{}), true, "no recipient.url")
+	home.requests(t, 0)
+	other.requests(t, 0)
+}
+
+func TestCredentialsStayWithTheConfiguredURL(t *testing.T) {
+	home, other := listen(t, nil), listen(t, nil)
+	cfg := webhooksink.Config{
+		URL: home.URL, Secret: signingSecret, AllowedHosts: []string{"127.0.0.1"},
+		Headers: map[string]string{"X-Api-Key": "ours", "X-Shop": "north"},
+	}
+	s := open(t, cfg)
+	deliver(t, s, to(home.URL+"/refunds"))
+	deliver(t, s, to(other.URL))
+	cfg.URL = ""
+	deliver(t, open(t, cfg), to(other.URL))
+	got := append(home.requests(t, 1), other.requests(t, 2)...)
+	for i, want := range []string{"ours", "", "ours"} {
+		verify(t, signingSecret, got[i])
+		if got[i].Header.Get("X-Api-Key") != want || got[i].Header.Get("X-Shop") != "north" {
+			t.Errorf("request %d has %v, want the key %q", i, got[i].Header, want)
+		}
+	}
+}
+
+func TestAUserInRecipientURLCannotReplaceTheConfiguredAuthorization(t *testing.T) {
+	rc := listen(t, nil)
+	s := open(t, webhooksink.Config{AllowedHosts: []string{rc.host()}, Headers: map[string]string{"Authorization": "Bearer ours"}})
+	deliver(t, s, to("http://ada:pw@"+rc.host()))
+	if got := rc.requests(t, 1)[0].Header.Get("Authorization"); got != "Bearer ours" {
+		t.Errorf("Authorization is %q", got)
+	}
+}
+
+func TestCredentialsAreNotSentInTheClearToAChosenURL(t *testing.T) {
+	s := open(t, webhooksink.Config{AllowedHosts: []string{"hooks.invalid"}, Headers: map[string]string{"X-Api-Key": "ours"}})
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel() // nothing is dialled, whatever the sink decides
+	wantFailure(t, s.Send(ctx, to("http://hooks.invalid/")), true, "unencrypted")
+}
+
+func TestResolveIsAskedEachTime(t *testing.T) {
+	first, second := listen(t, nil), listen(t, nil)
+	var endpoint webhooksink.Endpoint
+	var failure error
+	s := open(t, webhooksink.Config{Secret: signingSecret, Resolve: func(context.Context, sink.Message) (webhooksink.Endpoint, error) {
+		return endpoint, failure
+	}})
+	endpoint = webhooksink.Endpoint{URL: first.URL}
+	deliver(t, s, sink.Message{})
+	key := s.Endpoint(t.Context(), sink.Message{})
+	endpoint = webhooksink.Endpoint{URL: second.URL, Secret: otherSecret}
+	deliver(t, s, to(first.URL))
+	verify(t, signingSecret, first.requests(t, 1)[0])
+	verify(t, otherSecret, second.requests(t, 1)[0])
+	if !s.Routes() || key == s.Endpoint(t.Context(), sink.Message{}) {
+		t.Error("two endpoints share a key")
+	}
+
+	endpoint.Secret = "!"
+	wantFailure(t, s.Send(t.Context(), sink.Message{}), true, "Secret")
+	endpoint = webhooksink.Endpoint{}
+	wantFailure(t, s.Send(t.Context(), sink.Message{}), true, "URL")
+	failure = io.EOF
+	wantFailure(t, s.Send(t.Context(), sink.Message{}), false, "webhook send: resolve: EOF")
+	failure = sink.Terminal(errors.New("no such customer"))
+	wantFailure(t, s.Send(t.Context(), sink.Message{}), true, "no such customer")
+}
+
+func TestEndpointSurvivesAPanicInResolve(t *testing.T) {
+	s := open(t, webhooksink.Config{Resolve: func(context.Context, sink.Message) (webhooksink.Endpoint, error) { panic("boom") }})
+	if key := s.Endpoint(t.Context(), sink.Message{}); key != "" {
+		t.Errorf("key %q", key)
+	}
+}
