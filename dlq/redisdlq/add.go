@@ -1,0 +1,159 @@
+package redisdlq
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/parsec/parsec/dlq"
+)
+
+const (
+	// largeBytes is the most Data that a record can have and not be indexed by
+	// its size. lua/add.lua has the same figure.
+	largeBytes = 4096
+	// onlyRepeats is the capacity at which lua/add.lua writes no record.
+	onlyRepeats = -1
+)
+
+// Add implements [dlq.Store].
+func (s *Store) Add(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
+	if err := s.ready(ctx); err != nil {
+		return nil, err
+	}
+	reply, err := s.add(ctx, req)
+	if err != nil {
+		return nil, s.failed(ctx, fmt.Sprintf("adding to the queue of sink %q", req.Sink), err)
+	}
+	ids, err := addedIDs(reply)
+	switch {
+	case err != nil:
+		return nil, s.failed(ctx, "reading the ids of new items", err)
+	case req.Holder != "" && len(ids) == 0:
+		return make([]dlq.ID, len(req.Records)), nil
+	case len(ids) < len(req.Records):
+		return ids, s.config.retention.Full(req.Sink)
+	}
+	return ids, nil
+}
+
+func (s *Store) add(ctx context.Context, req dlq.AddRequest) (string, error) {
+	keys := s.keys(req.Sink)
+	number, known := s.registry.number(req.Sink)
+	if !known {
+		// A sink is not registered over another program's key.
+		_, err := s.conn.do(ctx, s.scripts.stat.call(ctx, keys))
+		if err == nil {
+			number, err = s.register(ctx, req.Sink)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+
+	script, retention := s.scripts.add, s.config.retention
+	if req.Holder != "" {
+		script, retention = s.scripts.addAlways, dlq.Retention{}
+	}
+	lookUp := s.lookUp(ctx, req.Sink)
+	reply, err := s.write(ctx, keys[streamKey], s.addCall(ctx, script, keys, number, retention, req), lookUp)
+	if err != nil && redis.IsOOMError(err) {
+		// The first try of a repeated Add may be what filled the server.
+		full := err
+		lookUp = s.lookUp(ctx, req.Sink)
+		reply, err = s.write(ctx, keys[streamKey], s.addCall(ctx, s.scripts.addAlways, keys, number, dlq.Retention{Capacity: onlyRepeats}, req), lookUp)
+		if err != nil || text(reply) == "" {
+			err = full
+		}
+	}
+	if err != nil {
+		return "", err
+	}
+	return text(reply), s.restore(ctx, req.Sink, lookUp)
+}
+
+// addCall lays out the arguments of lua/add.lua.
+func (s *Store) addCall(ctx context.Context, script *script, keys []string, number int64, retention dlq.Retention, req dlq.AddRequest) *call {
+	records := req.Records
+	if s.conn.mayAbandon(ctx) {
+		records = slices.Clone(records)
+		for i := range records {
+			records[i].Data = bytes.Clone(records[i].Data)
+		}
+	}
+	lineages := lineagesOf(records)
+	if lineages == "" && retention.MaxLen == 0 && !slices.ContainsFunc(records, func(r dlq.Record) bool { return len(r.Data) > largeBytes }) {
+		keys = keys[:coreKeys]
+	}
+	line := append(script.head(keys, 8+5*len(records)),
+		"w:"+req.Key.Writer, fmt.Sprintf("%019d", req.Key.Seq), number*idsPerMS,
+		retention.Capacity, retention.MaxLen, req.Holder, hoursOf(records), lineages)
+	times := make([]byte, 0, len(records)*len(time.RFC3339Nano))
+	for i := range records {
+		r, start := &records[i], len(times)
+		times = r.At.UTC().AppendFormat(times, time.RFC3339Nano)
+		// A pointer goes into an interface without an allocation.
+		line = append(line, times[start:], &r.Attempts, (*string)(&r.Reason), &r.Error, r.Data)
+	}
+	return script.callWith(ctx, line)
+}
+
+func lineagesOf(records []dlq.Record) string {
+	if !slices.ContainsFunc(records, func(r dlq.Record) bool { return !r.Lineage.IsZero() }) {
+		return ""
+	}
+	lineages := make([]string, len(records))
+	for i := range records {
+		if lineages[i] = "-"; !records[i].Lineage.IsZero() {
+			lineages[i] = records[i].Lineage.String()
+		}
+	}
+	return strings.Join(lineages, " ")
+}
+
+func hoursOf(records []dlq.Record) []byte {
+	runs := make([]byte, 0, 16)
+	for len(records) > 0 {
+		hour, n := records[0].At.Unix()/3600, 1
+		for n < len(records) && records[n].At.Unix()/3600 == hour {
+			n++
+		}
+		runs = append(strconv.AppendInt(runs, hour, 10), ':')
+		runs = append(strconv.AppendInt(runs, int64(n), 10), ' ')
+		records = records[n:]
+	}
+	return runs
+}
+
+// addedIDs expands the reply of lua/add.lua, with a zero ID for each record left out.
+func addedIDs(reply string) ([]dlq.ID, error) {
+	words := strings.Fields(reply)
+	if len(words) < 2 {
+		return nil, nil
+	}
+	id, err := dlq.ParseID(words[0])
+	if err != nil {
+		return nil, err
+	}
+	count, err := strconv.Atoi(words[1])
+	if err != nil {
+		return nil, err
+	}
+	leftOut := words[2:]
+	ids := make([]dlq.ID, count+len(leftOut))
+	for i := range ids {
+		if len(leftOut) > 0 && leftOut[0] == strconv.Itoa(i+1) {
+			leftOut = leftOut[1:]
+			continue
+		}
+		ids[i] = id
+		id.N++
+	}
+	return ids, nil
+}

@@ -1,0 +1,81 @@
+-- The start of every script that works on one sink. A script that needs only
+-- the first two keys may be given only those.
+--
+-- KEYS[1] stream   the records
+-- KEYS[2] meta     hash: the last id, the cursor of Lease, counters, writers
+-- KEYS[3] large    sorted set, by name alone: "<sortable id> <id> <bytes>" of each large record
+-- KEYS[4] leases   hash: lineage -> "<leases that ran out> <holder>"
+-- KEYS[5] due      sorted set: each lineage ever leased, by the Unix microsecond
+--                  at which its lease or its wait ends
+-- KEYS[6] notes    hash: lineage -> note
+-- KEYS[7] members  hash: lineage -> its records' ids, unless it is a lone first record
+-- KEYS[8] roots    hash: id -> lineage, for each record that is not a first one
+local stream, meta, large, leases, due, notes, members, roots = unpack(KEYS)
+local call = redis.call
+
+-- Redis cannot undo half a script, so a script that writes asks this first.
+local function wrong_type()
+  local types = {'stream', 'hash', 'zset', 'hash', 'zset', 'hash', 'hash', 'hash'}
+  for i, key in ipairs(KEYS) do
+    local found = call('TYPE', key).ok
+    if found ~= 'none' and found ~= types[i] then
+      return redis.error_reply('WRONGTYPE the key ' .. key .. ' holds a ' .. found .. ', not a ' .. types[i])
+    end
+  end
+end
+
+-- Applies a command to a list of any length, which unpack alone cannot, and
+-- returns the replies of one that answers with a list.
+local function bulk(command, key, list)
+  local replies = {}
+  for from = 1, #list, 4000 do
+    local part = call(command, key, unpack(list, from, math.min(from + 3999, #list)))
+    if from == 1 then
+      replies = part
+    elseif type(part) == 'table' then
+      for i, reply in ipairs(part) do replies[from + i - 1] = reply end
+    end
+  end
+  return replies
+end
+
+-- Returns the time, offset by some microseconds, as a score of due.
+local function score(clock, offset)
+  return string.format('%d', clock[1] * 1e6 + clock[2] + offset)
+end
+
+-- WAIT covers only what preceded its connection's last write, so a repeated
+-- call must write something even though its work is done.
+local function touch()
+  if call('EXISTS', meta) == 1 then call('HINCRBY', meta, 'changes', '1') end
+end
+
+-- Ids stay text, because a Lua number holds only 53 bits.
+local function sortable(id)
+  local ms, n = string.match(id, '(%d+)-(%d+)')
+  return string.rep('0', 20 - #ms) .. ms .. string.rep('0', 20 - #n) .. n
+end
+
+-- Returns the id at which a read between two ids must stop so that its large
+-- records fit a budget of bytes, and whether more of them follow; or nothing if
+-- it need not stop. An empty id is no bound.
+local function stop_for(after, before, reverse, limit, budget)
+  local command = 'ZRANGEBYLEX'
+  local from = after == '' and '-' or '(' .. sortable(after) .. '~'
+  local to = before == '' and '+' or '(' .. sortable(before)
+  if reverse then command, from, to = 'ZREVRANGEBYLEX', to, from end
+  local marks = call(command, large, from, to, 'LIMIT', '0', limit + 1)
+  for i, mark in ipairs(marks) do
+    local id, bytes = string.match(mark, ' (%S+) (%d+)')
+    budget = budget - bytes
+    if budget <= 0 then return id, i < #marks end
+  end
+end
+
+-- Reads up to limit entries that follow an id. It also returns the id to go on
+-- from, unless it reached the end of the stream.
+local function page(after, limit, budget)
+  local stop = stop_for(after, '', false, limit, budget)
+  local entries = call('XRANGE', stream, '(' .. after, stop or '+', 'COUNT', limit)
+  return entries, #entries == limit and entries[limit][1] or stop
+end

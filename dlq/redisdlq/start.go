@@ -1,0 +1,97 @@
+package redisdlq
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/parsec/parsec/internal/errcode"
+)
+
+// answerTimeout bounds the wait for a server's first answer, which the client's
+// retries would otherwise multiply.
+const answerTimeout = 5 * time.Second
+
+// start checks the server and the data, and only then creates what is missing.
+func (s *Store) start(ctx context.Context) error {
+	if c := s.config; c.replicas > 0 && s.conn.readTimeout > 0 && c.waitTimeout >= s.conn.readTimeout {
+		return errcode.ConfigInvalid.Errorf("wait_timeout is %s, and must be below the client's read_timeout of %s", c.waitTimeout, s.conn.readTimeout)
+	}
+	if err := s.checkServers(ctx); err != nil {
+		return err
+	}
+	if err := s.checkPermissions(ctx); err != nil {
+		return err
+	}
+	registered, err := s.loadRegistry(ctx)
+	switch {
+	case err != nil:
+		return err
+	case len(registered) > 0:
+		return s.checkTypes(ctx)
+	case s.config.mustExist:
+		return errcode.ConfigInvalid.Errorf("there is no Parsec store there yet; check the address, the database number and the prefix")
+	}
+	// The first sink to register waits for replicas, so opening need not.
+	key := s.registry.key
+	if _, err := s.conn.do(ctx, s.scripts.register.call(ctx, []string{key}, formatVersion, s.registry.identify(""), "")); err != nil {
+		return err
+	}
+	_, err = s.loadRegistry(ctx) // another opener's identity may have won
+	return err
+}
+
+func (s *Store) checkServers(ctx context.Context) error {
+	brief, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	servers, err := s.conn.inspect(brief)
+	if err != nil && contextError(brief) != nil && contextError(ctx) == nil {
+		return fmt.Errorf("no answer within %s; check the address, and whether the server needs TLS (rediss): %w", answerTimeout, err)
+	}
+	if err != nil {
+		return err
+	}
+	for _, server := range servers {
+		if err := server.check(s.conn.cluster != nil, s.config.allowEviction); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Store) checkPermissions(ctx context.Context) error {
+	reply, err := s.conn.do(ctx, s.scripts.permit.call(ctx, s.keys("sink")[:coreKeys]))
+	if redis.HasErrorPrefix(err, "Error compiling script") {
+		return errcode.ConfigInvalid.Errorf("the server does not know script flags; Parsec needs Redis 7.0 or later")
+	}
+	if err != nil {
+		return err
+	}
+	var refused []string
+	for _, name := range list(reply) {
+		refused = append(refused, text(name))
+	}
+	if len(refused) > 0 {
+		return errcode.ConfigInvalid.Errorf("the Redis user may not run %s; widen its ACL", strings.Join(refused, ", "))
+	}
+	return nil
+}
+
+func (s *Store) checkTypes(ctx context.Context) error {
+	var calls []*call
+	for _, sink := range s.registry.sinks() {
+		calls = append(calls, s.scripts.stat.call(ctx, s.keys(sink)))
+	}
+	if err := s.conn.doAll(ctx, calls...); err != nil {
+		return err
+	}
+	for _, c := range calls {
+		if c.Err() != nil {
+			return c.Err()
+		}
+	}
+	return nil
+}
