@@ -108,7 +108,7 @@ func (s schema) migration() (string, error) {
 func (s schema) expand(sql string) string {
 	// The name stands inside dollar quotes, so their tags must not occur in it.
 	tag := "q"
-	for strings.Contains(string(s), "$"+tag) {
+	for strings.Contains(string(s), tag) {
 		tag += "q"
 	}
 	return strings.NewReplacer(
