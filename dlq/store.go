@@ -33,7 +33,9 @@ type Store interface {
 	// even if the clock steps back. They are unique across sinks, never reused.
 	//
 	// At capacity Add keeps the records that fit, and returns their ids with
-	// Retention.Full. Storage that is itself full is also ErrOverflow.
+	// Retention.Full. Storage that is itself full is also ErrOverflow. If
+	// the storage can never take one of the records, Add writes none and
+	// returns ErrInvalidArgument.
 	Add(context.Context, AddRequest) ([]ID, error)
 
 	// Get finds records by id alone, in the order asked. It leaves out ids
