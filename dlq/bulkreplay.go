@@ -1,0 +1,208 @@
+package dlq
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
+
+	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/retrier"
+)
+
+// A bulk replay stops after this many failures with no delivery between them.
+// Terminal ones say less about the sink, so it takes more of them.
+const (
+	downAfterPassing = 10
+	downAfterAny     = 100
+)
+
+// replayBytes bounds the messages that a bulk replay has in hand.
+const replayBytes = 32 << 20
+
+var errSinkDown = errors.New("the sink is still down")
+
+// ReplayAll replays the lineages that b selects, oldest first, each once and by
+// its newest entry. It stops early after ten failures in a row, or a hundred if
+// they are terminal. If ctx ends, the Summary says so, and the error is nil.
+func (q *Queue) ReplayAll(ctx context.Context, b Bulk) (Summary, error) {
+	r, err := q.replayer(b.Sink)
+	if err != nil && !b.DryRun {
+		return Summary{}, cmp.Or(b.validate(), err)
+	}
+	return q.bulk(ctx, "replay", b, func(ctx context.Context, run *bulkRun) error {
+		return run.replay(ctx, r, run.newestEntries)
+	})
+}
+
+// newestEntries turns leases into replays of each lineage's newest entry, and
+// gives up the others.
+func (run *bulkRun) newestEntries(ctx context.Context, leases []*lease, yield func(*replay) bool) error {
+	var skipped []ending
+	for _, l := range leases {
+		// An entry newer than the run is someone else's replay, made meanwhile.
+		if decodeNote(l.Note).discarded || l.newest().Compare(run.scan.Before) >= 0 {
+			skipped = append(skipped, ending{lease: l})
+			continue
+		}
+		record := &l.Record
+		if l.newest() != l.ID {
+			entries, err := run.q.get(ctx, l.newest())
+			if err != nil {
+				return err
+			}
+			if len(entries) > 0 {
+				record = &entries[0].Record
+			}
+		}
+		if task := (&replay{lease: l, item: record.item()}); task.item.Damaged {
+			skipped = append(skipped, ending{lease: l})
+		} else if !yield(task) {
+			break
+		}
+	}
+	run.skip(int64(len(skipped)))
+	return run.holder.end(skipped...)
+}
+
+// chooser yields the replays to make of a batch of leases, and ends the rest.
+type chooser func(context.Context, []*lease, func(*replay) bool) error
+
+// replay is a pipeline: one goroutine leases, Concurrency goroutines send, and
+// one stores the results, as many at a time as are ready.
+func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose chooser) error {
+	sending, stopSending := context.WithCancelCause(ctx)
+	defer stopSending(nil)
+	// Stopping early starts no more sends, but lets those in flight finish.
+	starting, stopStarting := context.WithCancelCause(sending)
+	defer stopStarting(nil)
+
+	size, limiter := MaxBatch/2, rate.NewLimiter(rate.Inf, 1)
+	if run.Rate != Unlimited {
+		// Lease about a second's worth, so that other operators are not kept out.
+		size, limiter = int(min(max(run.Rate, 1), float64(size))), rate.NewLimiter(rate.Limit(run.Rate), 1+int(min(run.Rate/100, MaxBatch)))
+	}
+	tasks, results := make(chan *replay, size), make(chan *replay, MaxBatch)
+	memory := semaphore.NewWeighted(replayBytes)
+	weight := func(t *replay) int64 { return int64(min(len(t.lease.Data)+len(t.item.Body), replayBytes)) }
+	var streak failureStreak
+
+	var senders, collector sync.WaitGroup
+	for range run.Concurrency {
+		senders.Go(func() {
+			for task := range tasks {
+				if starting.Err() != nil || run.Rate != Unlimited && !work.Sleep(starting, limiter.Reserve().Delay()) || !run.holder.holds(task.lease) {
+					memory.Release(weight(task))
+					continue // closing the holder releases it
+				}
+				run.q.send(sending, r, task)
+				if streak.down(task) && !run.KeepGoing {
+					stopStarting(errSinkDown)
+				}
+				results <- task
+			}
+		})
+	}
+	var storeErr error
+	collector.Go(func() {
+		for first := range results {
+			ready := []*replay{first}
+			for len(results) > 0 && len(ready) < MaxBatch {
+				ready = append(ready, <-results)
+			}
+			// Once the store has failed, waiting on it for each batch would only hang.
+			if storeErr == nil {
+				storeErr = run.q.conclude(run.holder, ready)
+			}
+			if storeErr != nil {
+				stopSending(storeErr)
+			}
+			run.tally(ready...)
+			for _, task := range ready {
+				memory.Release(weight(task))
+			}
+		}
+	})
+
+	err := run.feed(starting, size, choose, func(task *replay) bool {
+		if memory.Acquire(starting, weight(task)) != nil {
+			return false
+		}
+		tasks <- task
+		return true
+	})
+	close(tasks)
+	senders.Wait()
+	close(results)
+	collector.Wait()
+
+	if storeErr == nil && errors.Is(context.Cause(starting), errSinkDown) {
+		if err != nil || run.summary.Done < run.summary.Matched {
+			run.summary.Stopped = StopSinkDown
+		}
+		return nil
+	}
+	return cmp.Or(storeErr, err)
+}
+
+func (run *bulkRun) feed(ctx context.Context, size int, choose chooser, yield func(*replay) bool) error {
+	for records, err := range run.batches(ctx, size) {
+		if err != nil {
+			return err
+		}
+		leases, err := run.lease(records)
+		if err != nil {
+			return err
+		}
+		if err := choose(ctx, leases, yield); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (run *bulkRun) tally(tasks ...*replay) {
+	run.update(func(s *Summary) {
+		for _, t := range tasks {
+			switch {
+			case t.failure == nil:
+				s.Delivered++
+			case t.failure.Reason == retrier.Interrupted:
+				continue
+			case t.attempts == 0:
+				s.Skipped, s.LastError = s.Skipped+1, t.item.LastError
+			default:
+				s.Failed, s.LastError = s.Failed+1, t.item.LastError
+			}
+			s.Done++
+		}
+	})
+}
+
+// failureStreak counts the failures since the last delivery.
+type failureStreak struct {
+	mu           sync.Mutex
+	passing, all int
+}
+
+// down counts a replay, and reports whether the sink is plainly down.
+func (s *failureStreak) down(t *replay) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch {
+	case t.failure == nil:
+		s.passing, s.all = 0, 0
+	case t.refusedByAll():
+		return true
+	case t.inconclusive():
+	case isPassing(t.failure.Reason):
+		s.passing++
+		s.all++
+	default:
+		s.all++
+	}
+	return s.passing >= downAfterPassing || s.all >= downAfterAny
+}

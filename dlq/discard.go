@@ -1,0 +1,106 @@
+package dlq
+
+import (
+	"context"
+	"slices"
+)
+
+// Discarded is the result of discarding an entry or a lineage.
+type Discarded struct {
+	ID string `json:"id"`
+	// Discarded is the number of entries removed.
+	Discarded int `json:"discarded"`
+	// Remaining names the lineage's entries that are left.
+	Remaining []string `json:"remaining,omitempty"`
+}
+
+// Discard removes one entry for good. Bulk and automatic replay then skip what
+// remains of its lineage.
+func (q *Queue) Discard(ctx context.Context, id string) (Discarded, error) {
+	return q.discardOne(ctx, id, false)
+}
+
+// DiscardLineage removes an entry and the rest of its lineage for good.
+func (q *Queue) DiscardLineage(ctx context.Context, id string) (Discarded, error) {
+	return q.discardOne(ctx, id, true)
+}
+
+func (q *Queue) discardOne(ctx context.Context, id string, whole bool) (result Discarded, err error) {
+	event := AuditEvent{Action: "discard", IDs: []string{cut(id, 64)}}
+	defer func() { q.audit(ctx, event, err) }()
+	if !q.work.Enter() {
+		return result, errClosed
+	}
+	defer q.work.Leave()
+
+	entry, err := q.entry(ctx, id)
+	if err != nil {
+		return result, err
+	}
+	event.Sink = entry.Sink
+	h := q.newHolder(entry.Sink)
+	defer h.close()
+	l, err := h.takeOne(entry.ID)
+	if err != nil {
+		return result, err
+	}
+
+	result = Discarded{ID: id, Discarded: len(l.Members)}
+	if whole || len(l.Members) == 1 {
+		event.IDs = idTexts(l.Members)
+		err = h.end(ending{lease: l, remove: true})
+	} else {
+		result.Discarded = 1
+		result.Remaining = idTexts(slices.DeleteFunc(slices.Clone(l.Members), func(id ID) bool { return id == entry.ID }))
+		// The mark goes first: after a crash, the rest must not be sent in bulk.
+		n := decodeNote(l.Note)
+		n.discarded = true
+		if err = h.renew([]*lease{l}, n.encode()); err == nil {
+			err = h.end(ending{lease: l, drop: []ID{entry.ID}})
+		}
+	}
+	if err != nil {
+		return Discarded{}, err
+	}
+	q.state(entry.Sink).totals.discarded.Add(int64(result.Discarded))
+	return result, nil
+}
+
+// DiscardAll removes every lineage that has an entry which b selects. It skips
+// those that are being replayed. Rate and Concurrency do not apply.
+func (q *Queue) DiscardAll(ctx context.Context, b Bulk) (Summary, error) {
+	return q.bulk(ctx, "discard", b, func(ctx context.Context, run *bulkRun) error {
+		for records, err := range run.batches(ctx, MaxBatch) {
+			if err != nil {
+				return err
+			}
+			leases, err := run.lease(records)
+			if err != nil {
+				return err
+			}
+			var entries int64
+			endings := make([]ending, len(leases))
+			for i, l := range leases {
+				endings[i] = ending{lease: l, remove: true}
+				entries += int64(len(l.Members))
+			}
+			if err := run.holder.end(endings...); err != nil {
+				return err
+			}
+			q.state(b.Sink).totals.discarded.Add(entries)
+			run.update(func(s *Summary) {
+				s.Discarded += entries
+				s.Done += int64(len(leases))
+			})
+		}
+		return nil
+	})
+}
+
+func idTexts(ids []ID) []string {
+	texts := make([]string, len(ids))
+	for i, id := range ids {
+		texts[i] = id.String()
+	}
+	return texts
+}

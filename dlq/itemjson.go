@@ -1,0 +1,221 @@
+package dlq
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/when"
+	"github.com/parsec/parsec/retrier"
+)
+
+// itemJSON is an Item as JSON spells it. A message field that is not UTF-8
+// moves to its _base64 twin.
+type itemJSON struct {
+	ID               string            `json:"id"`
+	Sink             string            `json:"sink"`
+	At               string            `json:"at"`
+	Subject          *string           `json:"subject,omitempty"`
+	SubjectBase64    []byte            `json:"subject_base64,omitempty"`
+	Body             *string           `json:"body,omitempty"`
+	BodyBase64       []byte            `json:"body_base64,omitempty"`
+	BodyTruncated    bool              `json:"body_truncated,omitempty"`
+	BodyBytes        int               `json:"body_bytes,omitempty"`
+	Attempts         int               `json:"attempts"`
+	LastError        string            `json:"last_error"`
+	Recipient        map[string]string `json:"recipient,omitzero"`
+	RecipientBase64  map[string][]byte `json:"recipient_base64,omitempty"`
+	MessageID        *string           `json:"message_id,omitempty"`
+	MessageIDBase64  []byte            `json:"message_id_base64,omitempty"`
+	Reason           Reason            `json:"reason"`
+	Headers          map[string]string `json:"headers,omitzero"`
+	HeadersBase64    map[string][]byte `json:"headers_base64,omitempty"`
+	History          []attemptJSON     `json:"history"`
+	ReplayOf         string            `json:"replay_of,omitempty"`
+	Rounds           int               `json:"rounds,omitempty"`
+	LineageDiscarded bool              `json:"lineage_discarded,omitempty"`
+	Traceparent      string            `json:"traceparent,omitempty"`
+	Masked           bool              `json:"masked,omitempty"`
+	Damaged          bool              `json:"damaged,omitempty"`
+	RawBase64        []byte            `json:"raw_base64,omitempty"`
+}
+
+type attemptJSON struct {
+	At    string `json:"at"`
+	Error string `json:"error"`
+}
+
+// MarshalJSON writes the item as one flat object, the form of an export line.
+func (it Item) MarshalJSON() ([]byte, error) {
+	var buf bytes.Buffer
+	err := newEncoder(&buf).Encode(it.toJSON())
+	return bytes.TrimSuffix(buf.Bytes(), []byte("\n")), err
+}
+
+func newEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+func (it *Item) toJSON() *itemJSON {
+	j := &itemJSON{
+		ID: it.ID, Sink: it.Sink, At: it.At.Format(time.RFC3339Nano),
+		BodyTruncated: it.FullBodyBytes > 0, BodyBytes: it.FullBodyBytes,
+		Attempts: it.Attempts, LastError: it.LastError, Reason: it.Reason, History: make([]attemptJSON, len(it.History)),
+		ReplayOf: it.ReplayOf, Rounds: it.Rounds, LineageDiscarded: it.LineageDiscarded, Traceparent: it.Traceparent,
+		Masked: it.Masked, Damaged: it.Damaged, RawBase64: it.Raw,
+	}
+	j.Subject, j.SubjectBase64 = textOrBytes(it.Subject)
+	j.Body, j.BodyBase64 = textOrBytes(string(it.Body))
+	j.MessageID, j.MessageIDBase64 = textOrBytes(it.Message.ID)
+	j.Recipient, j.RecipientBase64 = mapOrBytes(it.Recipient)
+	j.Headers, j.HeadersBase64 = mapOrBytes(it.Headers)
+	for i, attempt := range it.History {
+		j.History[i] = attemptJSON{attempt.At.Format(time.RFC3339Nano), attempt.Error}
+	}
+	return j
+}
+
+// UnmarshalJSON reads what MarshalJSON writes. Any field may be missing; an
+// unknown one is refused, with ErrInvalidArgument.
+func (it *Item) UnmarshalJSON(data []byte) error {
+	j, err := decodeStrictly(data)
+	if err != nil {
+		return errcode.InvalidArgument.Default(err)
+	}
+	*it = Item{
+		ID: j.ID, Sink: j.Sink, FullBodyBytes: j.BodyBytes, Attempts: j.Attempts, LastError: j.LastError, Reason: j.Reason,
+		ReplayOf: j.ReplayOf, Rounds: j.Rounds, LineageDiscarded: j.LineageDiscarded, Traceparent: j.Traceparent,
+		Masked: j.Masked, Damaged: j.Damaged, Raw: j.RawBase64,
+	}
+	var r fieldReader
+	it.At = r.time("at", j.At)
+	it.Subject = r.text("subject", j.Subject, j.SubjectBase64)
+	it.Message.ID = r.text("message_id", j.MessageID, j.MessageIDBase64)
+	if body := r.text("body", j.Body, j.BodyBase64); body != "" {
+		it.Body = []byte(body)
+	}
+	it.Recipient = r.pairs("recipient", j.Recipient, j.RecipientBase64)
+	it.Headers = r.pairs("headers", j.Headers, j.HeadersBase64)
+	for _, attempt := range j.History {
+		it.History = append(it.History, retrier.Attempt{At: r.time("history", attempt.At), Error: attempt.Error})
+	}
+	return errcode.InvalidArgument.Default(r.err)
+}
+
+func decodeStrictly(data []byte) (j itemJSON, err error) {
+	if !utf8.Valid(data) {
+		// The JSON decoder would put U+FFFD in place of such bytes, and say nothing.
+		return j, errors.New("the text is not UTF-8; save it as UTF-8, or use a field such as body_base64")
+	}
+	if !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")) {
+		return j, errors.New("expected one JSON object on each line")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(&j)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		want := map[string]string{"int": "whole number", "bool": "boolean", "map": "JSON object", "slice": "list or base64 string"}[wrong.Type.Kind().String()]
+		if want == "" {
+			want = "string"
+		}
+		return j, fmt.Errorf("%s holds a JSON %s where a %s belongs", wrong.Field, wrong.Value, want)
+	}
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return j, errors.New("the JSON object does not end on this line")
+	case err != nil:
+		return j, errors.New(cut(strings.TrimPrefix(err.Error(), "json: "), 200))
+	case len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
+		return j, errors.New("text follows the JSON object")
+	}
+	return j, nil
+}
+
+func textOrBytes(s string) (*string, []byte) {
+	if utf8.ValidString(s) {
+		return &s, nil
+	}
+	return nil, []byte(s)
+}
+
+func mapOrBytes(m map[string]string) (map[string]string, map[string][]byte) {
+	valid := true
+	for key, value := range m {
+		valid = valid && utf8.ValidString(key) && utf8.ValidString(value)
+	}
+	switch {
+	case m == nil:
+		return map[string]string{}, nil
+	case valid:
+		return m, nil
+	}
+	encoded := make(map[string][]byte, len(m))
+	for key, value := range m {
+		encoded[base64.StdEncoding.EncodeToString([]byte(key))] = []byte(value)
+	}
+	return nil, encoded
+}
+
+// fieldReader joins fields with their _base64 twins, and keeps the first error.
+type fieldReader struct{ err error }
+
+func (r *fieldReader) fail(err error) {
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+func (r *fieldReader) both(name string) {
+	r.fail(fmt.Errorf("both %s and %s_base64 are set; keep one", name, name))
+}
+
+func (r *fieldReader) text(name string, plain *string, encoded []byte) string {
+	if plain == nil || *plain == "" {
+		return string(encoded)
+	}
+	if len(encoded) > 0 {
+		r.both(name)
+	}
+	return *plain
+}
+
+func (r *fieldReader) pairs(name string, plain map[string]string, encoded map[string][]byte) map[string]string {
+	if len(plain) > 0 {
+		if len(encoded) > 0 {
+			r.both(name)
+		}
+		return plain
+	}
+	if len(encoded) == 0 {
+		return nil
+	}
+	m := make(map[string]string, len(encoded))
+	for key, value := range encoded {
+		decoded, err := base64.StdEncoding.DecodeString(key)
+		if err != nil {
+			r.fail(fmt.Errorf("a key of %s_base64: %w", name, err))
+		}
+		m[string(decoded)] = string(value)
+	}
+	return m
+}
+
+func (r *fieldReader) time(name, text string) time.Time {
+	if text == "" {
+		return time.Time{}
+	}
+	t, err := when.Time(text)
+	if err != nil {
+		r.fail(fmt.Errorf("%s: %w", name, err))
+	}
+	return t
+}

@@ -1,0 +1,162 @@
+package dlq
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/parsec/parsec/internal/errcode"
+)
+
+// The size of a page, and of a body in one.
+const (
+	DefaultPageSize = 50
+	MaxPageSize     = 1000
+	listBodyBytes   = 4 << 10
+)
+
+// ListOptions selects a page. The zero value is the first page of everything.
+type ListOptions struct {
+	// Limit is at most MaxPageSize. Default DefaultPageSize.
+	Limit int
+	// Cursor is the NextCursor of the page before.
+	Cursor string
+	Filter Filter
+}
+
+// Page is a part of a sink's queue.
+type Page struct {
+	Items []Item `json:"items"`
+	// NextCursor is empty exactly when no older item matches.
+	NextCursor string `json:"next_cursor,omitempty"`
+}
+
+// List returns a page of a sink's items, newest first, with credentials masked
+// and bodies cut to 4 KiB. A page of very large items ends early. Items that
+// are added or removed between pages never make others repeat or go missing.
+func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Page, error) {
+	if err := CheckSinkName(sinkName); err != nil {
+		return Page{}, err
+	}
+	if opts.Limit < 0 || opts.Limit > MaxPageSize {
+		return Page{}, errcode.InvalidArgument.Errorf("the limit is %d; it must be from 1 to %d", opts.Limit, MaxPageSize)
+	}
+	m, err := opts.Filter.matcher()
+	if err != nil {
+		return Page{}, err
+	}
+	limit := cmp.Or(opts.Limit, DefaultPageSize)
+	req := ScanRequest{Sink: sinkName, Reverse: true}
+	if opts.Filter.IsZero() {
+		req.Limit = min(limit+1, MaxBatch)
+	}
+	if opts.Cursor != "" {
+		if req.Before, err = ParseID(opts.Cursor); err != nil || req.Before.IsZero() {
+			return Page{}, errcode.InvalidArgument.Errorf("%.64q is not a cursor; use the next_cursor of the page before", opts.Cursor)
+		}
+	}
+
+	page, size := Page{Items: make([]Item, 0, limit)}, 0
+	for r, err := range q.records(ctx, req) {
+		if err != nil {
+			return Page{}, err
+		}
+		if !m.match(r) {
+			continue
+		}
+		if len(page.Items) == limit || size > 4*batchBytes {
+			page.NextCursor = page.Items[len(page.Items)-1].ID
+			break
+		}
+		r.Note = nil
+		item := r.item()
+		size += len(r.Data) - len(item.Body)
+		item.abridge()
+		page.Items = append(page.Items, item)
+	}
+	if len(page.Items) == 0 {
+		return page, q.checkKnown(ctx, sinkName)
+	}
+	return page, nil
+}
+
+// abridge masks the item and cuts its body, for a list.
+func (it *Item) abridge() {
+	it.mask()
+	if len(it.Body) > listBodyBytes {
+		it.FullBodyBytes, it.Body = len(it.Body), bytes.Clone(cut(it.Body, listBodyBytes))
+	}
+}
+
+// Count returns how many of a sink's items match. With the zero Filter it reads none.
+func (q *Queue) Count(ctx context.Context, sinkName string, f Filter) (int64, error) {
+	if err := CheckSinkName(sinkName); err != nil {
+		return 0, err
+	}
+	m, err := f.matcher()
+	if err != nil {
+		return 0, err
+	}
+	var count int64
+	if f.IsZero() {
+		stats, err := q.stat(ctx, sinkName)
+		if err != nil {
+			return 0, err
+		}
+		count = stats.count(sinkName)
+	} else {
+		for r, err := range q.records(ctx, ScanRequest{Sink: sinkName}) {
+			if err != nil {
+				return 0, err
+			}
+			if m.match(r) {
+				count++
+			}
+		}
+	}
+	if count == 0 {
+		return 0, q.checkKnown(ctx, sinkName)
+	}
+	return count, nil
+}
+
+func (s *Stats) count(sinkName string) int64 {
+	if i := slices.IndexFunc(s.Sinks, func(s SinkStats) bool { return s.Name == sinkName }); i >= 0 {
+		return s.Sinks[i].Count
+	}
+	return 0
+}
+
+// Get returns one whole item, with credentials masked.
+func (q *Queue) Get(ctx context.Context, id string) (Item, error) {
+	entry, err := q.entry(ctx, id)
+	if err != nil {
+		return Item{}, err
+	}
+	item := entry.item()
+	item.mask()
+	return item, nil
+}
+
+// Lineage returns the item with the given id and the other entries of its
+// lineage, oldest first, as List shows them.
+func (q *Queue) Lineage(ctx context.Context, id string) ([]Item, error) {
+	entry, err := q.entry(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	var items []Item
+	for _, member := range entry.Members {
+		entries, err := q.get(ctx, member) // one at a time, since each may be large
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			item := e.item()
+			item.abridge()
+			items = append(items, item)
+		}
+	}
+	return items, nil
+}

@@ -1,0 +1,122 @@
+package dlq
+
+import (
+	"context"
+	"time"
+
+	"github.com/parsec/parsec/internal/batch"
+	"github.com/parsec/parsec/retrier"
+)
+
+// Worker consumes one sink's items from a Queue that serves as an outbox.
+// Workers in any number of processes may share the storage. Parsec.Enqueue is
+// built on it; most programs need nothing else.
+type Worker struct {
+	holder  *holder
+	endings *batch.Group[pendingEnding]
+}
+
+type pendingEnding struct {
+	ending
+	err error
+}
+
+// Worker returns a Worker for a sink whose name is valid. It must be closed.
+func (q *Queue) Worker(sinkName string) *Worker {
+	w := &Worker{holder: q.newHolder(sinkName)}
+	w.endings = batch.New(MaxBatch, batchBytes, func(_ context.Context, pending []*pendingEnding) {
+		endings := make([]ending, len(pending))
+		for i, p := range pending {
+			endings[i] = p.ending
+		}
+		err := w.holder.end(endings...)
+		for _, p := range pending {
+			p.err = err
+		}
+	})
+	return w
+}
+
+// Take leases up to n items that are free and due, without waiting for any.
+// Each stays leased until it is ended by Done, Defer or MoveTo, or by Close.
+func (w *Worker) Take(n int) ([]*Job, error) {
+	leases, err := w.holder.take(LeaseRequest{Next: min(n, MaxBatch)})
+	jobs := make([]*Job, len(leases))
+	for i, l := range leases {
+		jobs[i] = &Job{Item: l.item(), Abandoned: l.Expired > 0, Deaths: decodeNote(l.Note).deaths, worker: w, lease: l}
+		l.Data = nil // or its whole batch would keep every body alive
+	}
+	return jobs, err
+}
+
+// Close releases the items that are still leased, as they were last stored.
+func (w *Worker) Close() {
+	w.endings.Wait()
+	w.holder.close()
+}
+
+// Job is a leased item. One goroutine uses it at a time.
+type Job struct {
+	// Item has its credentials, and the attempts made so far. Its Reason is
+	// empty until they have ended. Changes are stored by Save and Defer.
+	Item Item
+	// Abandoned is set if the last worker to hold the item died or stalled.
+	Abandoned bool
+	// Deaths is a count that the worker keeps with the item.
+	Deaths int
+
+	worker *Worker
+	lease  *lease
+}
+
+// Held reports whether the job is still this worker's.
+func (j *Job) Held() bool { return j.worker.holder.holds(j.lease) }
+
+// Trace starts a span, linked to the one that stored the item. End it with the
+// reason for a failure, or "".
+func (j *Job) Trace(ctx context.Context) (_ context.Context, end func(Reason)) {
+	return j.worker.holder.q.startSpan(ctx, "parsec.deliver", &j.Item)
+}
+
+// Fail adds a failed attempt to the item.
+func (j *Job) Fail(err error) {
+	progress := retrier.Error{Attempts: j.Item.Attempts, History: j.Item.History}
+	progress.Record(err)
+	j.Item.setFailure(FailureOf(&progress))
+}
+
+// Save stores the job's progress and keeps it leased.
+func (j *Job) Save() error { return j.worker.holder.renew([]*lease{j.lease}, j.note()) }
+
+// Defer stores the job's progress and gives it up until delay has passed.
+func (j *Job) Defer(delay time.Duration) error {
+	return j.end(ending{lease: j.lease, note: j.note(), delay: delay})
+}
+
+// Done removes the item.
+func (j *Job) Done() error { return j.end(ending{lease: j.lease, remove: true}) }
+
+// MoveTo parks the item in another queue. Only if that succeeds is the job
+// ended, by removing it here.
+func (j *Job) MoveTo(ctx context.Context, target *Queue) (parked bool, err error) {
+	item := j.Item
+	if _, err := target.park(ctx, &item); err != nil {
+		return false, err
+	}
+	return true, j.Done()
+}
+
+func (j *Job) note() []byte {
+	if j.Deaths == 0 && j.Item.Attempts == 0 && j.Item.Reason == "" && len(j.lease.Note) == 0 {
+		return nil
+	}
+	return note{deaths: j.Deaths, progress: j.Item.failure()}.encode()
+}
+
+func (j *Job) end(e ending) error {
+	pending := &pendingEnding{ending: e}
+	if err := j.worker.endings.Do(context.Background(), pending, len(e.note)); err != nil {
+		return err
+	}
+	return pending.err
+}
