@@ -50,11 +50,11 @@ func wrap(tb testing.TB, s sink.Sink, cfg retrier.Config) *retrier.Retrier {
 	return r
 }
 
-func seconds(counts ...time.Duration) []time.Duration {
-	for i := range counts {
-		counts[i] *= time.Second
+func seconds(counts ...int) (waits []time.Duration) {
+	for _, n := range counts {
+		waits = append(waits, time.Duration(n)*time.Second)
 	}
-	return counts
+	return waits
 }
 
 func TestSchedule(t *testing.T) {
@@ -147,7 +147,7 @@ func TestCancellationDuringTheLastAttempt(t *testing.T) {
 func TestPanicIsTerminal(t *testing.T) {
 	for want, send := range map[string]func() error{
 		"boom":         func() error { panic("boom") },
-		"nil argument": func() error { panic(nil) }, //nolint:govet // The case under test.
+		"nil argument": func() error { panic(nil) },
 		"503":          func() error { panic(errDown) },
 		"nil pointer":  func() error { return (*fs.PathError)(nil) },
 	} {

@@ -7,7 +7,7 @@ import (
 	"net/smtp"
 	"testing"
 
-	"github.com/parsec/parsec/internal/sinkbench"
+	"github.com/parsec/parsec/sink/internal/sinktest"
 )
 
 // The bare client is net/smtp on open STARTTLS sessions, and sends the body with no encoding.
@@ -41,7 +41,7 @@ func BenchmarkSend(b *testing.B) {
 		_, bodyErr := w.Write(body)
 		return errors.Join(headErr, bodyErr, w.Close())
 	}
-	sinkbench.Run(b, func(body []byte) error {
+	sinktest.Bench(b, func(body []byte) error {
 		m := toAda()
 		m.Body = body
 		return s.Send(b.Context(), m)

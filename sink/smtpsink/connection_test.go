@@ -14,6 +14,7 @@ import (
 	"github.com/emersion/go-smtp"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/sink/internal/sinktest"
 	"github.com/parsec/parsec/sink/smtpsink"
 )
 
@@ -61,8 +62,8 @@ func TestInvalidConfigNamesTheFieldAndNoSecret(t *testing.T) {
 func TestEachModeSignsInAndReusesItsConnection(t *testing.T) {
 	for _, srv := range []*server{{}, {mode: "STARTTLS", mechanism: "LOGIN"}, {mode: smtpsink.ImplicitTLS}, {mode: smtpsink.NoTLS}} {
 		s := open(t, srv.start(t))
-		deliver(t, s, toAda())
-		deliver(t, s, toAda())
+		sinktest.Deliver(t, s, toAda())
+		sinktest.Deliver(t, s, toAda())
 		for _, got := range srv.want(t, 2, 1) {
 			if got.user != "shop" || got.from != "shop@example.com" || got.to != "ada@example.com" || got.encrypted != (srv.mode != smtpsink.NoTLS) {
 				t.Errorf("mode %q: %+v", srv.mode, got)
@@ -86,7 +87,7 @@ func TestNothingIsSentWithoutTrustedTLSAndSignIn(t *testing.T) {
 	} {
 		cfg := c.srv.start(t)
 		c.change(&cfg)
-		wantFailure(t, open(t, cfg).Send(t.Context(), toAda()), c.terminal, c.text)
+		sinktest.WantFailure(t, open(t, cfg).Send(t.Context(), toAda()), c.terminal, c.text)
 		c.srv.want(t, 0, 1)
 	}
 }
@@ -96,9 +97,9 @@ func TestReplyDecidesTheOutcome(t *testing.T) {
 		for _, code := range []int{451, 550} {
 			srv := &server{on: at(step, 2, func(net.Conn) error { return reply(code) })}
 			s := open(t, srv.start(t))
-			deliver(t, s, toAda())
-			wantFailure(t, s.Send(t.Context(), toAda()), code == 550, fmt.Sprintf("smtp send: %d %d.3.0 try later", code, code/100))
-			deliver(t, s, toAda())
+			sinktest.Deliver(t, s, toAda())
+			sinktest.WantFailure(t, s.Send(t.Context(), toAda()), code == 550, fmt.Sprintf("smtp send: %d %d.3.0 try later", code, code/100))
+			sinktest.Deliver(t, s, toAda())
 			srv.want(t, want.mails, want.conns)
 		}
 	}
@@ -117,11 +118,11 @@ func TestAStaleConnectionCostsNoAttempt(t *testing.T) {
 			cfg := srv.start(t)
 			cfg.Timeout = 6 * time.Second
 			s := open(t, cfg)
-			deliver(t, s, toAda())
+			sinktest.Deliver(t, s, toAda())
 			if on == nil {
 				srv.hangUp()
 			}
-			deliver(t, s, toAda())
+			sinktest.Deliver(t, s, toAda())
 			srv.want(t, 2, 2)
 		})
 	}
@@ -131,8 +132,8 @@ func TestAMailThatMayHaveArrivedIsNotResentUnseen(t *testing.T) {
 	for _, act := range []func(net.Conn) error{net.Conn.Close, func(net.Conn) error { return reply(421) }} {
 		srv := &server{on: at("DATA", 2, act)}
 		s := open(t, srv.start(t))
-		deliver(t, s, toAda())
-		wantFailure(t, s.Send(t.Context(), toAda()), false, "smtp send: ")
+		sinktest.Deliver(t, s, toAda())
+		sinktest.WantFailure(t, s.Send(t.Context(), toAda()), false, "smtp send: ")
 		srv.want(t, 2, 1)
 	}
 }
@@ -161,7 +162,7 @@ func TestAServerThatNeverGreets(t *testing.T) {
 	for _, mode := range []smtpsink.TLSMode{smtpsink.StartTLS, smtpsink.ImplicitTLS} {
 		cfg, _ := rawServer(t, func(conn net.Conn) { _ = stall(conn) })
 		cfg.TLS, cfg.Timeout = mode, 100*time.Millisecond
-		wantFailure(t, open(t, cfg).Send(t.Context(), toAda()), false, "smtp send: no answer within 100ms")
+		sinktest.WantFailure(t, open(t, cfg).Send(t.Context(), toAda()), false, "smtp send: no answer within 100ms")
 
 		ctx, cancel := context.WithCancel(t.Context())
 		cfg, closed := rawServer(t, func(conn net.Conn) { cancel(); _ = stall(conn) })
@@ -179,7 +180,7 @@ func TestAGreetingWithoutEndIsCutOff(t *testing.T) {
 			_, err = io.WriteString(conn, strings.Repeat("220-hello\r\n", 1000))
 		}
 	})
-	wantFailure(t, open(t, cfg).Send(t.Context(), toAda()), false, "exceed 1 MiB")
+	sinktest.WantFailure(t, open(t, cfg).Send(t.Context(), toAda()), false, "exceed 1 MiB")
 	<-closed
 }
 
@@ -189,12 +190,12 @@ func TestCancellationClosesAPooledConnection(t *testing.T) {
 		closed := make(chan struct{})
 		srv := &server{on: at(step, 2, func(conn net.Conn) error { defer close(closed); cancel(); return stall(conn) })}
 		s := open(t, srv.start(t))
-		deliver(t, s, toAda())
+		sinktest.Deliver(t, s, toAda())
 		if err := s.Send(ctx, toAda()); !errors.Is(err, context.Canceled) {
 			t.Errorf("%s: got %v, want the cancellation", step, err)
 		}
 		<-closed
-		deliver(t, s, toAda())
+		sinktest.Deliver(t, s, toAda())
 	}
 }
 
@@ -227,7 +228,7 @@ func TestConcurrentSendsShareThePoolUntilClose(t *testing.T) {
 	if err := s.Close(); err != nil {
 		t.Fatal(err)
 	}
-	deliver(t, s, toAda())
-	deliver(t, s, toAda())
+	sinktest.Deliver(t, s, toAda())
+	sinktest.Deliver(t, s, toAda())
 	srv.want(t, senders*rounds+2, senders+2)
 }

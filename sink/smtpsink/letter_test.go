@@ -15,6 +15,7 @@ import (
 
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/sinktest"
 	"github.com/parsec/parsec/sink/smtpsink"
 )
 
@@ -35,7 +36,7 @@ func parse(t *testing.T, got received) (header mail.Header, body string) {
 func send(t *testing.T, m sink.Message) received {
 	t.Helper()
 	srv := &server{mode: smtpsink.NoTLS, utf8: true}
-	deliver(t, open(t, srv.start(t)), m)
+	sinktest.Deliver(t, open(t, srv.start(t)), m)
 	return srv.want(t, 1, 1)[0]
 }
 
@@ -101,7 +102,7 @@ func TestABadAddressOrHeaderIsTerminalAndNothingIsSent(t *testing.T) {
 		"", "ada", "ada@example.com, eve@example.com", "ada@example.com\r\nRCPT TO:<eve@example.com>",
 		"\"a\r\nb\"@example.com", "Ada\r\nBcc: eve@example.com <ada@example.com>", "a\x00@example.com", strings.Repeat("a", 300) + "@example.com",
 	} {
-		wantFailure(t, s.Send(t.Context(), to(address)), true, "recipient.address")
+		sinktest.WantFailure(t, s.Send(t.Context(), to(address)), true, "recipient.address")
 	}
 	for name, value := range map[string]string{
 		"X\r\nBcc": "eve@example.com", "Bcc: eve@example.com, X": "", "": "x", "Bcc ": "eve@example.com",
@@ -111,7 +112,7 @@ func TestABadAddressOrHeaderIsTerminalAndNothingIsSent(t *testing.T) {
 	} {
 		m := toAda()
 		m.Headers = map[string]string{name: value}
-		wantFailure(t, s.Send(t.Context(), m), true, "header")
+		sinktest.WantFailure(t, s.Send(t.Context(), m), true, "header")
 	}
 	srv.want(t, 0, 0)
 }
@@ -122,7 +123,7 @@ func TestInternationalAddresses(t *testing.T) {
 			t.Errorf("%q went to %q", given, got)
 		}
 	}
-	wantFailure(t, open(t, new(server).start(t)).Send(t.Context(), to("zoë@example.com")), true, "SMTPUTF8")
+	sinktest.WantFailure(t, open(t, new(server).start(t)).Send(t.Context(), to("zoë@example.com")), true, "SMTPUTF8")
 }
 
 func TestARetryKeepsTheMessageID(t *testing.T) {
@@ -134,7 +135,7 @@ func TestARetryKeepsTheMessageID(t *testing.T) {
 		}
 		m := toAda()
 		m.ID = id
-		deliver(t, r, m)
+		sinktest.Deliver(t, r, m)
 		got := srv.want(t, 2, 1)
 		first, _ := parse(t, got[0])
 		second, _ := parse(t, got[1])

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -211,17 +210,3 @@ func to(address string) sink.Message {
 }
 
 func toAda() sink.Message { return to("ada@example.com") }
-
-func deliver(t *testing.T, s sink.Sink, m sink.Message) {
-	t.Helper()
-	if err := s.Send(t.Context(), m); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantFailure(t *testing.T, err error, terminal bool, text string) {
-	t.Helper()
-	if err == nil || sink.IsTerminal(err) != terminal || !strings.Contains(err.Error(), text) {
-		t.Errorf("got %v (terminal %t), want %q (terminal %t)", err, sink.IsTerminal(err), text, terminal)
-	}
-}

@@ -8,8 +8,8 @@ import (
 	"net/http/httptest"
 	"testing"
 
-	"github.com/parsec/parsec/internal/sinkbench"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/sinktest"
 	"github.com/parsec/parsec/sink/webhooksink"
 )
 
@@ -37,7 +37,7 @@ func BenchmarkSend(b *testing.B) {
 	for name, secret := range map[string]string{"unsigned": "", "signed": signingSecret} {
 		b.Run(name, func(b *testing.B) {
 			s := open(b, webhooksink.Config{URL: server.URL, Secret: secret})
-			sinkbench.Run(b, func(body []byte) error { return s.Send(b.Context(), sink.Message{ID: "1", Body: body}) }, bare)
+			sinktest.Bench(b, func(body []byte) error { return s.Send(b.Context(), sink.Message{ID: "1", Body: body}) }, bare)
 		})
 	}
 }

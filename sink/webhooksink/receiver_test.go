@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -73,20 +72,6 @@ func open(tb testing.TB, cfg webhooksink.Config) *webhooksink.Sink {
 	}
 	tb.Cleanup(func() { _ = s.Close() })
 	return s
-}
-
-func deliver(t *testing.T, s sink.Sink, m sink.Message) {
-	t.Helper()
-	if err := s.Send(t.Context(), m); err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantFailure(t *testing.T, err error, terminal bool, text string) {
-	t.Helper()
-	if err == nil || sink.IsTerminal(err) != terminal || !strings.Contains(err.Error(), text) {
-		t.Errorf("got %v (terminal %t), want %q (terminal %t)", err, sink.IsTerminal(err), text, terminal)
-	}
 }
 
 func to(url string) sink.Message { return sink.Message{Recipient: map[string]string{"url": url}} }

@@ -14,6 +14,7 @@ import (
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/sinktest"
 	"github.com/parsec/parsec/sink/webhooksink"
 )
 
@@ -68,7 +69,7 @@ func TestARetryRepeatsTheBytesAndID(t *testing.T) {
 			t.Fatal(err)
 		}
 		body := []byte("\x00\xff\r\n body ")
-		deliver(t, r, sink.Message{ID: id, Body: body})
+		sinktest.Deliver(t, r, sink.Message{ID: id, Body: body})
 		got := rc.requests(t, 2)
 		sent := got[0].Header.Get("Webhook-Id")
 		if sent == "" || strings.Contains(sent, ".") || (sent == id) != (id == "order-88") {
@@ -86,7 +87,7 @@ func TestARetryRepeatsTheBytesAndID(t *testing.T) {
 func TestAMessageCannotReplaceTheSinksHeaders(t *testing.T) {
 	rc := listen(t, nil)
 	s := open(t, webhooksink.Config{URL: rc.URL, Headers: map[string]string{"authorization": "Bearer ours", "Content-Type": "text/csv"}})
-	deliver(t, s, sink.Message{ID: "1", Body: []byte("body"), Headers: map[string]string{
+	sinktest.Deliver(t, s, sink.Message{ID: "1", Body: []byte("body"), Headers: map[string]string{
 		"AUTHORIZATION": "Bearer theirs", "webhook-id": "2", "Webhook-Signature": "v1,x", "host": "other.example",
 		"content-length": "1", "transfer-encoding": "chunked", "Connection": "close", "Upgrade": "h2c",
 		"content-type": "text/plain", "x-order": "88", "X-Order": "87", "Idempotency-Key": "k",
@@ -107,8 +108,8 @@ func TestAMessageCannotReplaceTheSinksHeaders(t *testing.T) {
 
 func TestDefaultHeaders(t *testing.T) {
 	rc := listen(t, nil)
-	deliver(t, open(t, webhooksink.Config{URL: " http://ada:pw@" + rc.host() + "/?q=a b\r\n"}), sink.Message{Headers: map[string]string{"Authorization": "theirs"}})
-	deliver(t, open(t, webhooksink.Config{URL: rc.URL, Headers: map[string]string{"content-type": "text/csv"}}), sink.Message{})
+	sinktest.Deliver(t, open(t, webhooksink.Config{URL: " http://ada:pw@" + rc.host() + "/?q=a b\r\n"}), sink.Message{Headers: map[string]string{"Authorization": "theirs"}})
+	sinktest.Deliver(t, open(t, webhooksink.Config{URL: rc.URL, Headers: map[string]string{"content-type": "text/csv"}}), sink.Message{})
 	got := rc.requests(t, 2)
 	if user, password, _ := got[0].BasicAuth(); user != "ada" || password != "pw" || got[0].URL.Query().Get("q") != "a b" {
 		t.Errorf("signed in as %q:%q at %s", user, password, got[0].URL)
@@ -122,7 +123,7 @@ func TestABadHeaderIsTerminalAndNothingIsSent(t *testing.T) {
 	rc := listen(t, nil)
 	s := open(t, webhooksink.Config{URL: rc.URL})
 	for name, value := range map[string]string{"A\r\nB": "c", "": "c", "a b": "c", "A": "b\r\nC: d", "B": "\x00"} {
-		wantFailure(t, s.Send(t.Context(), sink.Message{Headers: map[string]string{name: value}}), true, "header")
+		sinktest.WantFailure(t, s.Send(t.Context(), sink.Message{Headers: map[string]string{name: value}}), true, "header")
 	}
 	rc.requests(t, 0)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/sinktest"
 	"github.com/parsec/parsec/sink/webhooksink"
 )
 
@@ -32,14 +33,14 @@ func TestStatusDecidesTheOutcome(t *testing.T) {
 		return sink.Message{Headers: map[string]string{"Status": strconv.Itoa(code)}}
 	}
 	for _, code := range []int{200, 201, 202, 204} {
-		deliver(t, s, status(code))
+		sinktest.Deliver(t, s, status(code))
 	}
 	for terminal, codes := range map[bool][]int{
 		false: {408, 425, 429, 500, 501, 502, 503, 504, 599},
 		true:  {101, 301, 302, 303, 304, 307, 308, 400, 401, 403, 404, 409, 410, 413, 422},
 	} {
 		for _, code := range codes {
-			wantFailure(t, s.Send(t.Context(), status(code)), terminal, fmt.Sprint("webhook send: ", code))
+			sinktest.WantFailure(t, s.Send(t.Context(), status(code)), terminal, fmt.Sprint("webhook send: ", code))
 		}
 	}
 	page.requests(t, 0)
@@ -97,7 +98,7 @@ func TestConnectionRefusedIsRetriedAndShowsNoURL(t *testing.T) {
 	rc := listen(t, nil)
 	rc.Close()
 	err := open(t, webhooksink.Config{URL: rc.URL + "/hunter22?t=hunter22"}).Send(t.Context(), sink.Message{})
-	wantFailure(t, err, false, "connection refused")
+	sinktest.WantFailure(t, err, false, "connection refused")
 	if !errors.Is(err, syscall.ECONNREFUSED) {
 		t.Errorf("%v lost its cause", err)
 	}
@@ -121,7 +122,7 @@ func TestABodyWithoutEndDoesNotHoldTheAttempt(t *testing.T) {
 	})
 	s := open(t, webhooksink.Config{URL: rc.URL, Timeout: time.Hour, Headers: map[string]string{"X-Token": "hunter22"}})
 	for _, ending := range []string{"…", "bad token"} {
-		deliver(t, s, sink.Message{})
+		sinktest.Deliver(t, s, sink.Message{})
 		if err := s.Send(t.Context(), sink.Message{}); err == nil || len(err.Error()) > 400 || !strings.HasSuffix(err.Error(), ending) {
 			t.Errorf("got %v, want a short error that ends in %q", err, ending)
 		}
@@ -137,7 +138,7 @@ func TestTimeoutAndCancellationEndTheAttempt(t *testing.T) {
 		<-r.Context().Done()
 	})
 	err := open(t, webhooksink.Config{URL: rc.URL, Timeout: 50 * time.Millisecond}).Send(ctx, sink.Message{})
-	wantFailure(t, err, false, "webhook send: no answer within 50ms")
+	sinktest.WantFailure(t, err, false, "webhook send: no answer within 50ms")
 	if !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("%v is no timeout", err)
 	}
@@ -155,8 +156,8 @@ func TestADroppedConnectionIsNotResentUnseen(t *testing.T) {
 		})
 		s := open(t, webhooksink.Config{URL: rc.URL, Headers: map[string]string{"X-Idempotency-Key": "k"}})
 		m := sink.Message{Body: []byte(body), Headers: map[string]string{"Idempotency-Key": "k"}}
-		deliver(t, s, m)
-		wantFailure(t, s.Send(t.Context(), m), false, "webhook send: ")
+		sinktest.Deliver(t, s, m)
+		sinktest.WantFailure(t, s.Send(t.Context(), m), false, "webhook send: ")
 		rc.requests(t, 2)
 	}
 }
@@ -201,6 +202,6 @@ func TestTLSIsVerifiedAndSpeaksHTTP2(t *testing.T) {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	m := sink.Message{Body: []byte("x"), Headers: map[string]string{"Idempotency-Key": "k"}}
-	wantFailure(t, open(t, webhooksink.Config{URL: server.URL}).Send(t.Context(), m), false, "certificate")
-	deliver(t, open(t, webhooksink.Config{URL: server.URL, TLSConfig: server.Client().Transport.(*http.Transport).TLSClientConfig}), m)
+	sinktest.WantFailure(t, open(t, webhooksink.Config{URL: server.URL}).Send(t.Context(), m), false, "certificate")
+	sinktest.Deliver(t, open(t, webhooksink.Config{URL: server.URL, TLSConfig: server.Client().Transport.(*http.Transport).TLSClientConfig}), m)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/sinktest"
 	"github.com/parsec/parsec/sink/webhooksink"
 )
 
@@ -34,9 +35,9 @@ func TestRecipientURLNeedsAListedHost(t *testing.T) {
 	if fixed.Routes() || !routed.Routes() {
 		t.Errorf("Routes: %t with a URL, %t with hosts", fixed.Routes(), routed.Routes())
 	}
-	wantFailure(t, fixed.Send(t.Context(), to(other.URL)), true, "allowed hosts")
-	wantFailure(t, routed.Send(t.Context(), to(other.URL)), true, "allowed hosts")
-	wantFailure(t, routed.Send(t.Context(), sink.Message{}), true, "no recipient.url")
+	sinktest.WantFailure(t, fixed.Send(t.Context(), to(other.URL)), true, "allowed hosts")
+	sinktest.WantFailure(t, routed.Send(t.Context(), to(other.URL)), true, "allowed hosts")
+	sinktest.WantFailure(t, routed.Send(t.Context(), sink.Message{}), true, "no recipient.url")
 	home.requests(t, 0)
 	other.requests(t, 0)
 }
@@ -48,10 +49,10 @@ func TestCredentialsStayWithTheConfiguredURL(t *testing.T) {
 		Headers: map[string]string{"X-Api-Key": "ours", "X-Shop": "north"},
 	}
 	s := open(t, cfg)
-	deliver(t, s, to(home.URL+"/refunds"))
-	deliver(t, s, to(other.URL))
+	sinktest.Deliver(t, s, to(home.URL+"/refunds"))
+	sinktest.Deliver(t, s, to(other.URL))
 	cfg.URL = ""
-	deliver(t, open(t, cfg), to(other.URL))
+	sinktest.Deliver(t, open(t, cfg), to(other.URL))
 	got := append(home.requests(t, 1), other.requests(t, 2)...)
 	for i, want := range []string{"ours", "", "ours"} {
 		verify(t, signingSecret, got[i])
@@ -64,7 +65,7 @@ func TestCredentialsStayWithTheConfiguredURL(t *testing.T) {
 func TestAUserInRecipientURLCannotReplaceTheConfiguredAuthorization(t *testing.T) {
 	rc := listen(t, nil)
 	s := open(t, webhooksink.Config{AllowedHosts: []string{rc.host()}, Headers: map[string]string{"Authorization": "Bearer ours"}})
-	deliver(t, s, to("http://ada:pw@"+rc.host()))
+	sinktest.Deliver(t, s, to("http://ada:pw@"+rc.host()))
 	if got := rc.requests(t, 1)[0].Header.Get("Authorization"); got != "Bearer ours" {
 		t.Errorf("Authorization is %q", got)
 	}
@@ -74,7 +75,7 @@ func TestCredentialsAreNotSentInTheClearToAChosenURL(t *testing.T) {
 	s := open(t, webhooksink.Config{AllowedHosts: []string{"hooks.invalid"}, Headers: map[string]string{"X-Api-Key": "ours"}})
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel() // nothing is dialled, whatever the sink decides
-	wantFailure(t, s.Send(ctx, to("http://hooks.invalid/")), true, "unencrypted")
+	sinktest.WantFailure(t, s.Send(ctx, to("http://hooks.invalid/")), true, "unencrypted")
 }
 
 func TestResolveIsAskedEachTime(t *testing.T) {
@@ -85,10 +86,10 @@ func TestResolveIsAskedEachTime(t *testing.T) {
 		return endpoint, failure
 	}})
 	endpoint = webhooksink.Endpoint{URL: first.URL}
-	deliver(t, s, sink.Message{})
+	sinktest.Deliver(t, s, sink.Message{})
 	key := s.Endpoint(t.Context(), sink.Message{})
 	endpoint = webhooksink.Endpoint{URL: second.URL, Secret: otherSecret}
-	deliver(t, s, to(first.URL))
+	sinktest.Deliver(t, s, to(first.URL))
 	verify(t, signingSecret, first.requests(t, 1)[0])
 	verify(t, otherSecret, second.requests(t, 1)[0])
 	if !s.Routes() || key == s.Endpoint(t.Context(), sink.Message{}) {
@@ -96,13 +97,13 @@ func TestResolveIsAskedEachTime(t *testing.T) {
 	}
 
 	endpoint.Secret = "!"
-	wantFailure(t, s.Send(t.Context(), sink.Message{}), true, "Secret")
+	sinktest.WantFailure(t, s.Send(t.Context(), sink.Message{}), true, "Secret")
 	endpoint = webhooksink.Endpoint{}
-	wantFailure(t, s.Send(t.Context(), sink.Message{}), true, "URL")
+	sinktest.WantFailure(t, s.Send(t.Context(), sink.Message{}), true, "URL")
 	failure = io.EOF
-	wantFailure(t, s.Send(t.Context(), sink.Message{}), false, "webhook send: resolve: EOF")
+	sinktest.WantFailure(t, s.Send(t.Context(), sink.Message{}), false, "webhook send: resolve: EOF")
 	failure = sink.Terminal(errors.New("no such customer"))
-	wantFailure(t, s.Send(t.Context(), sink.Message{}), true, "no such customer")
+	sinktest.WantFailure(t, s.Send(t.Context(), sink.Message{}), true, "no such customer")
 }
 
 func TestEndpointSurvivesAPanicInResolve(t *testing.T) {

@@ -1,5 +1,4 @@
-// Package sinkbench times a sink beside a bare client of the same protocol.
-package sinkbench
+package sinktest
 
 import (
 	"bytes"
@@ -10,9 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Run times ours and bare in alternating rounds, at three body sizes. One
+// Bench times ours and bare in alternating rounds, at three body sizes. One
 // operation is a round of each. The metric x-bare is our time over the bare client's.
-func Run(b *testing.B, ours, bare func(body []byte) error) {
+func Bench(b *testing.B, ours, bare func(body []byte) error) {
 	for _, c := range []struct{ size, senders, sends int }{{16, 1, 32}, {16, 64, 8}, {64 << 10, 1, 8}, {4 << 20, 1, 1}} {
 		b.Run(fmt.Sprintf("bytes=%d/senders=%d", c.size, c.senders), func(b *testing.B) {
 			body := bytes.Repeat([]byte("Thank you, Ada.\n"), c.size/16)
