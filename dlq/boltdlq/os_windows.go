@@ -1,0 +1,20 @@
+package boltdlq
+
+import (
+	"os"
+	"syscall"
+)
+
+func noSpaceErrors() []error {
+	const handleDiskFull, diskFull, quotaExceeded = syscall.Errno(39), syscall.Errno(112), syscall.Errno(1295)
+	return []error{handleDiskFull, diskFull, quotaExceeded}
+}
+
+// diskBytes is how much of a file has disk behind it.
+func diskBytes(info os.FileInfo) int64 { return info.Size() }
+
+// syncDirectory does nothing: Windows flushes a file's name with the file.
+func syncDirectory(string) error { return nil }
+
+// abandon lets go of a file that bbolt panicked while opening.
+func abandon(f *os.File) { _ = f.Close() }
