@@ -1,0 +1,156 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// quickBatch is how fast a batch must be handled for the next to be larger.
+const quickBatch = 100 * time.Millisecond
+
+// fetcher is the state of a runner's read loop.
+type fetcher struct {
+	*runner
+	size int
+	// unsure is set when a read failed, and so may have taken messages unseen.
+	unsure bool
+	// swept is the last look for abandoned messages, and crowded the last time
+	// that another subscription's handler kept the gate from shutting.
+	swept, crowded time.Time
+}
+
+// fetch reads messages into the inbox until ctx ends.
+func (r *runner) fetch(ctx context.Context) {
+	f := fetcher{runner: r, size: r.batch}
+	if r.batch == 0 {
+		f.size = f.smallestRead()
+	}
+	for failures := 0; ctx.Err() == nil; {
+		idle, err := f.step(ctx)
+		switch {
+		case ctx.Err() != nil:
+		case errors.Is(err, errRepeated):
+			f.unsure = true
+		case err != nil:
+			f.unsure = true
+			failures++
+			r.report("read", err)
+			sleep(ctx, faultBackoff(failures), nil)
+		default:
+			failures = 0
+			r.report("read", nil)
+			if idle > 0 {
+				sleep(ctx, idle, r.arrived)
+			}
+		}
+	}
+}
+
+// step makes one read, and returns how long to wait for news before the next.
+func (f *fetcher) step(ctx context.Context) (idle time.Duration, err error) {
+	if f.unsure {
+		if err := f.transport.release(ctx, f.held(), nil); err != nil {
+			return 0, err
+		}
+		f.unsure = false
+	}
+	if time.Since(f.swept) >= f.pulse() {
+		if err := f.recoverAll(ctx); err != nil {
+			return 0, err
+		}
+		f.swept = time.Now()
+	}
+	if !f.await(ctx, func() bool { return f.hasRoom(f.size) }) {
+		return 0, nil
+	}
+	h, err := f.transport.take(ctx, f.size)
+	if err != nil {
+		return 0, err
+	}
+	began := time.Now()
+	f.dispatch(h.deliveries)
+	f.await(ctx, func() bool { return f.queued.Load() == 0 })
+	f.resize(len(h.deliveries), time.Since(began))
+	switch {
+	case h.more:
+		return 0, nil
+	case h.due >= 0:
+		return min(h.due-time.Since(began), f.pulse()), nil
+	}
+	return f.pulse(), nil
+}
+
+func (f *fetcher) smallestRead() int { return min(f.concurrency, defaultBatch) }
+
+// resize fits the next read to how quickly the last one was taken up.
+func (f *fetcher) resize(read int, took time.Duration) {
+	switch {
+	case f.batch > 0:
+	case took > 2*quickBatch:
+		f.size = max(int(time.Duration(read)*quickBatch/took), f.smallestRead())
+	case took < quickBatch/2 && read == f.size:
+		f.size = min(2*f.size, defaultBatch)
+	}
+}
+
+func (f *fetcher) await(ctx context.Context, ready func() bool) bool {
+	for !ready() {
+		select {
+		case <-f.progress:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return ctx.Err() == nil
+}
+
+func (f *fetcher) dispatch(ds []*delivery) {
+	f.hold(ds...)
+	for _, d := range ds {
+		switch {
+		case d.reader != "" && !slices.Contains(f.readers, d.reader):
+			f.acks <- d
+		case d.crashed:
+			f.route(d, f.judge(d, errCrashed))
+		default:
+			f.queued.Add(1)
+			f.busy.Add(1)
+			f.inbox <- d
+		}
+	}
+}
+
+// recoverAll runs the messages that dead workers left, one at a time.
+func (f *fetcher) recoverAll(ctx context.Context) error {
+	h, err := f.transport.abandoned(ctx, false)
+	for err == nil && h.more {
+		// With its own handlers done and its hold renewed, a worker cannot
+		// recover a message that it has in hand.
+		if !f.await(ctx, func() bool { return f.busy.Load() == 0 && f.hasRoom(1) }) || !f.renew(ctx) {
+			break
+		}
+		h, err = f.recoverOne(ctx)
+	}
+	return err
+}
+
+func (f *fetcher) recoverOne(ctx context.Context) (haul, error) {
+	if time.Since(f.crowded) > 10*f.minIdle {
+		reopen, ok := f.consumer.gate.shut(ctx, f.minIdle)
+		defer reopen()
+		if !ok {
+			f.crowded = time.Now()
+		}
+	}
+	h, err := f.transport.abandoned(ctx, true)
+	for _, d := range h.deliveries {
+		d.Recovered, d.settled = true, make(chan struct{})
+		f.dispatch(h.deliveries)
+		f.await(ctx, func() bool { return f.busy.Load() == 0 })
+		// Until it is settled, any crash would be blamed on it.
+		sleep(ctx, f.pulse(), d.settled)
+	}
+	return h, err
+}

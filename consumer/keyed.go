@@ -1,0 +1,142 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// The keys that a stream or list subscription keeps beside its source.
+const (
+	delayedKey   = "delayed"
+	waitingKey   = "waiting"
+	heldKey      = "held"
+	leasesKey    = "leases"
+	oversizedKey = "oversized"
+)
+
+const deletedWhilePending = "they were deleted from the stream while pending"
+
+// errRepeated means that the client resent a read whose first reply was lost.
+var errRepeated = errors.New("the reply to a read was lost")
+
+// keyed is what the stream and list transports share. Their scripts take the
+// same arguments and give the same replies; lua/worker.lua has the legend.
+type keyed struct {
+	*runner
+	client  redis.UniversalClient
+	keys    []string
+	scripts struct{ take, abandoned, renew, retry, bury, release *redis.Script }
+	// decode makes a delivery of one message in a script's reply.
+	decode func(ref string, f fields, count int) *delivery
+	turn   int64
+	// drained carries a cursor to watch from, when a read has emptied the source.
+	drained chan string
+}
+
+func newKeyed(r *runner, own ...string) keyed {
+	k := keyed{runner: r, client: r.consumer.client, keys: []string{r.source.key}, drained: make(chan string, 1)}
+	for _, name := range append([]string{delayedKey, "turn:" + r.name}, own...) {
+		k.keys = append(k.keys, r.source.own(name))
+	}
+	s := &k.scripts
+	s.take, s.abandoned, s.renew = k.script("take"), k.script("abandoned"), k.script("renew")
+	s.retry, s.bury, s.release = k.script("retry"), k.script("bury"), k.script("release")
+	return k
+}
+
+func (k *keyed) script(name string) *redis.Script {
+	form := string(k.source.form)
+	return loadScript(form+"_"+name, "worker", form)
+}
+
+// args starts a script's arguments, with room for n more.
+func (k *keyed) args(n int) []any { return append(make([]any, 0, 2+n), k.name, k.source.group) }
+
+func appendRefs(args []any, ds []*delivery) []any {
+	for _, d := range ds {
+		args = append(args, &d.ref)
+	}
+	return args
+}
+
+func (k *keyed) close() {}
+
+func (k *keyed) take(ctx context.Context, n int) (haul, error) {
+	return k.read(ctx, k.scripts.take, n, k.mode != Reclaim)
+}
+
+func (k *keyed) abandoned(ctx context.Context, claim bool) (haul, error) {
+	return k.read(ctx, k.scripts.abandoned, k.minIdle.Milliseconds(), claim)
+}
+
+func (k *keyed) read(ctx context.Context, script *redis.Script, args ...any) (haul, error) {
+	k.turn++
+	reply, err := script.Run(ctx, k.client, k.keys, append(append(k.args(3), k.turn), args...)...).Slice()
+	if redis.HasErrorPrefix(err, "REPEATED") {
+		return haul{}, errRepeated
+	} else if err != nil {
+		return haul{}, err
+	}
+	number := func(i int) int64 { n, _ := reply[i].(int64); return n }
+	text := func(i int) string { s, _ := reply[i].(string); return s }
+	h := haul{more: number(0) == 1, due: time.Duration(number(1)) * time.Millisecond}
+	k.countLost(number(2), deletedWhilePending)
+	if cursor := text(4); cursor != "" {
+		select {
+		case <-k.drained: // an older cursor
+		default:
+		}
+		k.drained <- cursor
+	}
+	for i := 5; i < len(reply); {
+		f := make(fields, number(i+2))
+		for j := range f {
+			f[j] = text(i + 3 + j)
+		}
+		d := k.decode(text(i), f, int(min(number(i+1), 1<<maxCountBits-1)))
+		d.crashed = number(3) == 1
+		h.deliveries = append(h.deliveries, d)
+		i += 3 + len(f)
+	}
+	return h, nil
+}
+
+func (k *keyed) renew(ctx context.Context, ds []*delivery) error {
+	taken, err := k.scripts.renew.Run(ctx, k.client, k.keys, appendRefs(k.args(len(ds)), ds)...).Int64Slice()
+	for _, i := range taken {
+		ds[i].taken.Store(true)
+	}
+	return err
+}
+
+// retry stores a copy of each message, which a later take adds to the source.
+func (k *keyed) retry(ctx context.Context, ds []*delivery) error {
+	args := k.args(16 * len(ds))
+	for _, d := range ds {
+		args = d.copyFor(k.source.group).appendTo(append(args, d.ref, d.delay.Milliseconds()))
+	}
+	return k.scripts.retry.Run(ctx, k.client, k.keys, args...).Err()
+}
+
+func (k *keyed) bury(ctx context.Context, to Source, ds []*delivery) error {
+	args := k.args(16 * len(ds))
+	for _, d := range ds {
+		args = d.letter.appendTo(append(args, &d.ref))
+	}
+	if err := k.scripts.bury.Run(ctx, k.client, append(k.keys[:len(k.keys):len(k.keys)], to.key), args...).Err(); err != nil {
+		return fmt.Errorf("%s: %w", to, err)
+	}
+	return nil
+}
+
+// releaseWith is release, with more arguments for the form's script.
+func (k *keyed) releaseWith(ctx context.Context, keep []*delivery, more []any) error {
+	args := append(appendRefs(append(k.args(0), len(keep)), keep), more...)
+	lost, err := k.scripts.release.Run(ctx, k.client, k.keys, args...).Int64()
+	k.countLost(lost, deletedWhilePending)
+	return err
+}

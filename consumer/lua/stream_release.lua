@@ -1,0 +1,19 @@
+#!lua flags=allow-oom
+-- Gives back this worker's entries, with their delivery taken off Redis's
+-- count, and returns how many are deleted.
+-- ARGV: 3... the ids to keep, behind their count
+local keep, lost = kept(), 0
+for _, name in ipairs({ALONE, ME}) do
+  local entries, keeps = ask('XPENDING', source, group, '-', '+', GIVEN_BACK, name), false
+  for i, pending in ipairs(entries) do
+    if keep[pending[1]] then
+      keeps = true
+    else
+      lost = lost + putAside(pending[1], i, 'RETRYCOUNT', math.max(pending[4] - 1, 0))
+    end
+  end
+  -- This fails only if the group is gone, and the name with it.
+  if not keeps then redis.pcall('XGROUP', 'DELCONSUMER', source, group, name) end
+end
+redis.call('DEL', lastTurn)
+return lost

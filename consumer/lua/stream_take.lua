@@ -1,0 +1,35 @@
+#!lua flags=allow-oom
+-- Reads waiting entries that are due, then new ones.
+-- ARGV: 3 this turn, 4 how many, 5 "0" to leave new entries alone
+return read(function()
+  local wanted = tonumber(ARGV[4])
+  local probe = redis.pcall('XPENDING', source, group, '-', '+', 1)
+  if probe.err then return probe end
+  promote(function(copy) redis.call('XADD', source, '*', unpack(copy)) end)
+
+  -- Retries go first on every other turn, so neither they nor new entries starve.
+  local dueBy = ARGV[3] % 2 == 0 and now or GIVEN_BACK
+  for _, id in ipairs(redis.call('ZRANGE', waiting, '-inf', dueBy, 'BYSCORE', 'LIMIT', 0, wanted)) do
+    if step(wanted) == 0 then break end
+    local owner, count = ownerOf(id)
+    if owner == WAITING then claim(id, ME, count + 1) end
+    redis.call('ZREM', waiting, id)
+  end
+  noteDue(waiting)
+  if ARGV[5] == '0' then return end
+
+  while step(wanted) > 0 do
+    local n = step(wanted)
+    local streams = redis.call('XREADGROUP', 'GROUP', group, ME, 'COUNT', n, 'STREAMS', source, '>')
+    local entries = streams and streams[1][2] or {}
+    for i = 1, #entries do give(entries[i][1], 1, entries[i][2]) end
+    if #entries < n then
+      for _, info in ipairs(redis.call('XINFO', 'GROUPS', source)) do
+        info = named(info)
+        if info.name == group then reply[CURSOR] = info['last-delivered-id'] end
+      end
+      return
+    end
+  end
+  reply[MORE] = 1
+end)

@@ -1,0 +1,91 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/retrier"
+	"github.com/parsec/parsec/sink"
+)
+
+const defaultRelayAttempts = 5
+
+// RelayConfig describes a subscription that hands its messages to a sink. A
+// zero field takes its default.
+type RelayConfig struct {
+	Source Source
+	// Sink gets one Send for each delivery, without Parsec's own headers. Of a
+	// *retrier.Retrier, the inner sink is called and the policy is the default
+	// for Backoff.
+	Sink sink.Sink
+	// Queue takes spent messages, under the sink's name, unless DeadLetter or
+	// Drop is set. The caller registers the sink with it, and a replay goes
+	// straight to that sink.
+	Queue *dlq.Queue
+	// DeadLetter names a key or channel that takes spent messages instead.
+	DeadLetter    string
+	RawDeadLetter bool
+	// Drop discards spent messages instead.
+	Drop bool
+
+	// MaxAttempts defaults to 5.
+	MaxAttempts int
+	// Mode is for streams, and defaults to Claiming, because readers that are
+	// not Parsec would see each copy as another message.
+	Mode Mode
+	// Start is needed for a new group on a stream that already has entries.
+	Start Position
+	// Backoff is refused in Claiming and Reclaim modes, which retry after
+	// MinIdle. A message is spent if the sink asks for a longer wait than the
+	// relay can give: MinIdle in those modes, otherwise MaxRetryAfter.
+	Backoff *retrier.Config
+	MinIdle time.Duration
+	// Concurrency and BatchSize are as on a Subscription.
+	Concurrency, BatchSize int
+}
+
+// Relay subscribes a sink to a source. Mistakes in cfg are reported by Check,
+// Start and Run.
+func (c *Consumer) Relay(cfg RelayConfig) *Subscription {
+	target, policy := cfg.Sink, retrier.Config{}
+	if r, ok := target.(*retrier.Retrier); ok {
+		target, policy = r.Sink(), r.Config()
+	}
+	s := c.Handle(cfg.Source, func(ctx context.Context, m sink.Message) error {
+		return target.Send(ctx, withoutBookkeeping(m))
+	})
+	if target == nil {
+		s.require(false, "the relay has no sink")
+		return s
+	}
+	s.relay, s.sinkName, s.raw = true, target.Name(), cfg.RawDeadLetter
+	s.MaxAttempts(cmp.Or(cfg.MaxAttempts, defaultRelayAttempts))
+	if cfg.Source.form == streamForm {
+		s.mode = Claiming
+	}
+	setUnlessZero(s.Mode, cfg.Mode)
+	setUnlessZero(s.StartAt, cfg.Start)
+	setUnlessZero(s.MinIdle, cfg.MinIdle)
+	setUnlessZero(s.Concurrency, cfg.Concurrency)
+	setUnlessZero(s.BatchSize, cfg.BatchSize)
+	setUnlessZero(s.DeadLetter, cfg.DeadLetter)
+	if cfg.Backoff != nil {
+		s.require(!s.claims(), "backoff has no effect in %s mode, which retries after min_idle; remove it, or set mode to copy", s.mode)
+		policy = cfg.Backoff.Or(policy)
+	}
+	s.require(!cfg.Drop || cfg.DeadLetter == "", "both drop and the dead-letter name %q are set; choose one", cfg.DeadLetter)
+	if !cfg.Drop && cfg.DeadLetter == "" {
+		s.require(cfg.Queue != nil, "the relay needs a queue, a dead-letter name or drop for its spent messages")
+		s.queue = cfg.Queue
+	}
+	return s.Backoff(policy)
+}
+
+func setUnlessZero[T comparable](set func(T) *Subscription, value T) {
+	var zero T
+	if value != zero {
+		set(value)
+	}
+}

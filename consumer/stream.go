@@ -1,0 +1,106 @@
+package consumer
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// stream is the transport for a consumer group. lua/stream.lua explains how it keeps its state.
+type stream struct {
+	keyed
+	wait *redis.Script
+}
+
+func newStream(r *runner) *stream {
+	r.readers = []string{r.source.group}
+	s := &stream{keyed: newKeyed(r, waitingKey)}
+	s.wait = s.script("wait")
+	s.decode = func(ref string, f fields, count int) *delivery {
+		d := newDelivery(r.source, ref, openEntry(f), count)
+		if d.id == "" {
+			d.id = r.source.key + ":" + ref
+		}
+		return d
+	}
+	return s
+}
+
+func (s *stream) open(ctx context.Context) error {
+	// Asking first lets a worker start on a Redis that is out of memory.
+	if _, group, err := describeStream(ctx, s.client, s.source); err != nil || group != nil {
+		return err
+	}
+	if s.start == FromNew {
+		return s.createGroup(ctx, "$")
+	}
+	return s.createGroup(ctx, "0")
+}
+
+func (s *stream) createGroup(ctx context.Context, after string) error {
+	err := s.client.XGroupCreateMkStream(ctx, s.source.key, s.source.group, after).Err()
+	if err != nil && !redis.HasErrorPrefix(err, "BUSYGROUP") {
+		return fmt.Errorf("create the group: %w", err)
+	}
+	return nil
+}
+
+func (s *stream) take(ctx context.Context, n int) (haul, error) {
+	h, err := s.keyed.take(ctx, n)
+	if redis.HasErrorPrefix(err, "NOGROUP") {
+		if err := s.createGroup(ctx, "0"); err != nil {
+			return h, err
+		}
+		s.log.Warn("the stream or its group had vanished; made the group again, at the stream's beginning")
+		return s.keyed.take(ctx, n)
+	}
+	return h, err
+}
+
+func (s *stream) watch(ctx context.Context) {
+	s.watchWith(ctx, func(ctx context.Context, conn *redis.Client, cursor string) error {
+		return conn.XRead(ctx, &redis.XReadArgs{Streams: []string{s.source.key, cursor}, Count: 1, Block: blockFor}).Err()
+	})
+}
+
+func (s *stream) ack(ctx context.Context, ds []*delivery) error {
+	args := append(make([]any, 0, 3+len(ds)), "xack", s.source.key, s.source.group)
+	return s.client.Do(ctx, appendRefs(args, ds)...).Err()
+}
+
+// retry leaves entries pending unless they travel as copies. Without a cap they
+// never do, since endless copies would grow the stream without bound.
+func (s *stream) retry(ctx context.Context, ds []*delivery) error {
+	if !s.claims() && s.maxAttempts > 0 {
+		return s.keyed.retry(ctx, ds)
+	}
+	args := s.args(2 * len(ds))
+	for _, d := range ds {
+		args = append(args, d.ref, d.delay.Milliseconds())
+	}
+	lost, err := s.wait.Run(ctx, s.client, s.keys, args...).Int64()
+	s.countLost(lost, deletedWhilePending)
+	return err
+}
+
+func (s *stream) release(ctx context.Context, keep, _ []*delivery) error {
+	return s.releaseWith(ctx, keep, nil)
+}
+
+// describeStream returns a stream's length and the source's group, which is nil if there is none.
+func describeStream(ctx context.Context, client redis.UniversalClient, source Source) (int64, *redis.XInfoGroup, error) {
+	groups, err := client.XInfoGroups(ctx, source.key).Result()
+	if redis.HasErrorPrefix(err, "no such key") {
+		return 0, nil, nil
+	} else if err != nil {
+		return 0, nil, err
+	}
+	length, err := client.XLen(ctx, source.key).Result()
+	for i := range groups {
+		if groups[i].Name == source.group {
+			return length, &groups[i], err
+		}
+	}
+	return length, nil, err
+}

@@ -1,0 +1,223 @@
+package consumer
+
+import (
+	"bytes"
+	"encoding/base64"
+	"encoding/json"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/parsec/parsec/sink"
+)
+
+// The reserved field names. docs/consumer-wire-format.md describes each.
+const (
+	payloadField    = "_payload"
+	headerPrefix    = "h:"
+	countField      = headerPrefix + RetryCountHeader
+	idField         = "_parsec_id"
+	subjectField    = "_parsec_subject"
+	recipientPrefix = "_parsec_to:"
+	keyField        = "_parsec_key"
+	readerField     = "_parsec_for"
+	foreignField    = "_parsec_fields"
+	frameField      = "_parsec_frame"
+)
+
+const (
+	// maxEntryFields is below the number of fields that a script can pass to XADD.
+	maxEntryFields = 3000
+	// maxCountBits leaves room to add to a count, even in a 32-bit int.
+	maxCountBits = 30
+)
+
+// fields is names and values, alternating. Packed for a list or channel, it is a single value.
+type fields []string
+
+func (f fields) all() iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for i := 0; i+1 < len(f) && yield(f[i], f[i+1]); {
+			i += 2
+		}
+	}
+}
+
+// get returns the last value of name.
+func (f fields) get(name string) (value string, ok bool) {
+	for i := len(f) - 2; i >= 0; i -= 2 {
+		if f[i] == name {
+			return f[i+1], true
+		}
+	}
+	return "", false
+}
+
+func (f fields) has(name string) bool {
+	_, ok := f.get(name)
+	return ok
+}
+
+func (f fields) size() (n int) {
+	for _, s := range f {
+		n += len(s)
+	}
+	return n
+}
+
+// appendTo adds f, behind its length, to a script's arguments.
+func (f fields) appendTo(args []any) []any {
+	args = append(args, len(f))
+	for i := range f {
+		args = append(args, &f[i]) // a pointer is boxed without allocating
+	}
+	return args
+}
+
+// pack turns fields into what is written to a source of this form.
+func (form form) pack(f fields) fields {
+	switch {
+	case form != streamForm:
+		return fields{frame(f)}
+	case len(f) > 2*maxEntryFields:
+		return fields{frameField, frame(f)}
+	}
+	return f
+}
+
+func encode(m sink.Message) fields {
+	if m.ID == "" {
+		m.ID = sink.NewID()
+	}
+	f := fields{payloadField, string(m.Body), idField, m.ID}
+	if m.Subject != "" {
+		f = append(f, subjectField, m.Subject)
+	}
+	for name, value := range m.Recipient {
+		f = append(f, recipientPrefix+name, value)
+	}
+	for name, value := range m.Headers {
+		f = append(f, headerPrefix+name, value)
+	}
+	return f
+}
+
+// envelope is a message as it was read. Retries and dead letters are made from
+// it, so nothing a handler does to its Message can change them.
+type envelope struct {
+	// foreign are the fields of another program's stream entry, whatever their names.
+	foreign fields
+	// own are the fields that follow Parsec's format.
+	own fields
+	id  string
+}
+
+// openEntry reads the fields of a stream entry.
+func openEntry(f fields) envelope {
+	if len(f) == 2 && f[0] == frameField {
+		if inner := unframe(f[1]); inner != nil {
+			f = inner
+		}
+	}
+	if f.has(payloadField) {
+		return envelope{own: f}
+	}
+	if last := len(f) - 2; last > 0 && f[last] == foreignField {
+		if n, err := strconv.Atoi(f[last+1]); err == nil && n > 0 && n <= last/2 {
+			return envelope{foreign: f[:2*n], own: f[2*n : last]}
+		}
+	}
+	return envelope{foreign: f}
+}
+
+// openValue reads a value from a list or channel.
+func openValue(value string) envelope {
+	if f := unframe(value); f.has(payloadField) {
+		return envelope{own: f}
+	}
+	return envelope{own: fields{payloadField, value}}
+}
+
+// address says whom a copy is for and how many deliveries came before it. A
+// message that is not a copy made for key has neither.
+func (e *envelope) address(key string) (reader string, count int) {
+	if to, _ := e.own.get(keyField); to != key {
+		return "", 0
+	}
+	reader, _ = e.own.get(readerField)
+	text, _ := e.own.get(countField)
+	n, _ := strconv.ParseUint(text, 10, maxCountBits) // junk gives 0, and too large a number the maximum
+	return reader, int(n)
+}
+
+func (e *envelope) message() sink.Message {
+	m := sink.Message{ID: e.id}
+	for name, value := range e.own.all() {
+		switch {
+		case name == payloadField:
+			m.Body = []byte(value)
+		case name == subjectField:
+			m.Subject = value
+		case strings.HasPrefix(name, headerPrefix):
+			put(&m.Headers, name[len(headerPrefix):], value)
+		case strings.HasPrefix(name, recipientPrefix):
+			put(&m.Recipient, name[len(recipientPrefix):], value)
+		}
+	}
+	if e.foreign != nil {
+		m.Body = foreignBody(e.foreign)
+	}
+	return m
+}
+
+func put(m *map[string]string, name, value string) {
+	if *m == nil {
+		*m = map[string]string{}
+	}
+	(*m)[name] = value
+}
+
+func foreignBody(f fields) []byte {
+	object := make(map[string]string, len(f)/2)
+	for name, value := range f.all() {
+		if !utf8.ValidString(value) {
+			name, value = name+"_base64", base64.StdEncoding.EncodeToString([]byte(value))
+		}
+		object[name] = value
+	}
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(object) // strings always encode
+	return bytes.TrimSuffix(body.Bytes(), []byte("\n"))
+}
+
+// with returns the message's fields with its id, no address, and the given
+// fields in place of any of the same names.
+func (e *envelope) with(set ...string) fields {
+	f := append(make(fields, 0, len(e.foreign)+len(e.own)+len(set)+4), e.foreign...)
+	for name, value := range e.own.all() {
+		if name != idField && name != keyField && name != readerField && !fields(set).has(name) {
+			f = append(f, name, value)
+		}
+	}
+	f = append(append(f, idField, e.id), set...)
+	if e.foreign != nil {
+		f = append(f, foreignField, strconv.Itoa(len(e.foreign)/2))
+	}
+	return f
+}
+
+// raw returns the body alone, packed: for another program's entry, its own fields.
+func (e *envelope) raw(form form) fields {
+	body, _ := e.own.get(payloadField)
+	switch {
+	case e.foreign != nil:
+		return form.pack(slices.Clone(e.foreign))
+	case form == streamForm:
+		return fields{payloadField, body}
+	}
+	return fields{body}
+}
