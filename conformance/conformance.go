@@ -71,6 +71,6 @@ type testCase struct {
 func allCases() []testCase {
 	return slices.Concat(
 		addCases(), keyCases(), scanCases(), lineageCases(), leaseCases(), nextCases(),
-		retentionCases(), statCases(), lifecycleCases(), raceCases(),
+		retentionCases(), statCases(), lifecycleCases(), raceCases(), queueCases(), replayCases(),
 	)
 }
