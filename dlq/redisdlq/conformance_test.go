@@ -7,6 +7,7 @@ import (
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
+	"github.com/parsec/parsec/internal/storetest"
 	"github.com/parsec/parsec/internal/testserver"
 )
 
@@ -34,4 +35,14 @@ func TestConformanceCluster(t *testing.T) {
 func TestConformanceSentinel(t *testing.T) {
 	t.Parallel()
 	conformance.Run(t, harness(testserver.RedisSentinel(t).URL+"?read_timeout=30s", redisdlq.WithReplicas(1, replicaPatience)))
+}
+
+func TestModel(t *testing.T) {
+	t.Parallel()
+	storetest.Model(t, harness(testserver.Redis(t).URL))
+}
+
+func TestLinearizable(t *testing.T) {
+	t.Parallel()
+	storetest.Linearizable(t, harness(testserver.Redis(t).URL))
 }

@@ -133,10 +133,11 @@ func (s *Store) restore(ctx context.Context, sink string, lookUp *call) error {
 	if len(reply) != 2 {
 		return nil
 	}
-	stored, _ := strconv.ParseInt(text(reply[0]), 10, 64)
-	if number, _ := s.registry.number(sink); stored != 0 && stored == number {
-		return nil
+	stored, err := strconv.ParseInt(text(reply[0]), 10, 64)
+	if err != nil {
+		_, err = s.register(ctx, sink)
+	} else if number, _ := s.registry.number(sink); number != stored {
+		s.registry.learn(sink, stored)
 	}
-	_, err := s.register(ctx, sink)
 	return err
 }

@@ -2,8 +2,11 @@ package redisdlq
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -48,10 +51,13 @@ func (s *Store) checkServers(ctx context.Context) error {
 	brief, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	servers, err := s.conn.inspect(brief)
-	if err != nil && contextError(brief) != nil && contextError(ctx) == nil {
-		return fmt.Errorf("no answer within %s; check the address, and whether the server needs TLS (rediss): %w", answerTimeout, err)
-	}
-	if err != nil {
+	const advice = "check the address, and whether the server needs TLS (rediss)"
+	switch {
+	case err != nil && contextError(brief) != nil && contextError(ctx) == nil:
+		return fmt.Errorf("no answer within %s; %s: %w", answerTimeout, advice, err)
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("the server hung up; %s: %w", advice, err)
+	case err != nil:
 		return err
 	}
 	for _, server := range servers {

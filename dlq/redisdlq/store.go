@@ -128,7 +128,7 @@ func (s *Store) failed(ctx context.Context, doing string, err error) error {
 		code, remedy = errcode.ConfigInvalid, "; widen the user's ACL"
 	case redis.HasErrorPrefix(err, "WRONGTYPE"):
 		code, remedy = errcode.ConfigInvalid, "; rename that key, or choose another prefix"
-	case redis.HasErrorPrefix(err, "FORMAT"):
+	case redis.HasErrorPrefix(err, "FORMAT"), redis.HasErrorPrefix(err, "DB index"), redis.HasErrorPrefix(err, "This instance has cluster support disabled"):
 		code = errcode.ConfigInvalid
 	default:
 		if ended := contextError(ctx); ended != nil && !errors.Is(err, ended) {

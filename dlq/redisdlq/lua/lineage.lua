@@ -47,6 +47,16 @@ local function roots_of(ids)
   return found
 end
 
+-- Returns the lineages without repeats, and the set of those that are in members.
+local function distinct(lineages)
+  local once, seen, listed = {}, {}, {}
+  for _, root in ipairs(lineages) do
+    if not seen[root] then once[#once + 1], seen[root] = root, true end
+  end
+  for i, list in ipairs(bulk('HMGET', members, once)) do listed[once[i]] = list end
+  return once, listed
+end
+
 local function extra(entry)
   entry[3] = entry[3] or {'', '', '', 0, 0}
   return entry[3]
@@ -60,10 +70,10 @@ local function describe(entries, lineages)
     end
   end
   if call('EXISTS', members) == 1 then
-    local lists = {}
-    for i, listed in ipairs(bulk('HMGET', members, lineages)) do
-      if listed then
-        local root, more = lineages[i], extra(entries[i])
+    local lists, _, listed = {}, distinct(lineages)
+    for i, root in ipairs(lineages) do
+      if listed[root] then
+        local more = extra(entries[i])
         lists[root] = lists[root] or table.concat((living(root)), ' ')
         more[1], more[3] = root == entries[i][1] and '' or root, lists[root]
       end
@@ -82,14 +92,12 @@ local function forget(ids)
 
   local ended = ids
   if call('EXISTS', members) == 1 then
-    local lineages, seen = roots_of(ids), {}
+    local lineages, listed = distinct(roots_of(ids))
     ended = {}
-    for i, listed in ipairs(bulk('HMGET', members, lineages)) do
-      local root = lineages[i]
-      if not listed then
+    for _, root in ipairs(lineages) do
+      if not listed[root] then
         ended[#ended + 1] = root
-      elseif not seen[root] then
-        seen[root] = true
+      else
         local left, _, gone = living(root)
         bulk('HDEL', roots, gone)
         if #left == 0 then ended[#ended + 1] = root end

@@ -1,0 +1,218 @@
+package redisdlq_test
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/dlq/redisdlq"
+	"github.com/parsec/parsec/internal/testserver"
+)
+
+// snapshot is every key and its value.
+func snapshot(t *testing.T, client redis.UniversalClient) (all []string) {
+	for _, key := range keysLike(t, client, "*") {
+		all = append(all, key, client.Dump(t.Context(), key).Val())
+	}
+	return all
+}
+
+func TestRefusalsNameTheCauseAndTouchNothing(t *testing.T) {
+	t.Parallel()
+	server := testserver.OwnRedis(t, "--requirepass", "hunter2")
+	ctx, base := t.Context(), "redis://:hunter2@"+server.Addr
+	admin := connect(t, base)
+	add(t, open(t, base+"?prefix=clash"), request(1, 1))
+	for _, command := range [][]any{
+		{"hset", "newer:@store", "format", "2"},
+		{"set", "text:@store", "x"},
+		{"hset", "foreign:@store", "colour", "red"},
+		{"set", "{clash:orders}:@due", "x"},
+		{"acl", "setuser", "nodelete", "on", ">hunter2", "~*", "+@all", "-xdel"},
+		{"acl", "setuser", "nokeys", "on", ">hunter2", "~parsec:*", "+@all"},
+	} {
+		check(t, admin.Do(ctx, command...).Err())
+	}
+	before := snapshot(t, admin)
+
+	for raw, words := range map[string]string{
+		"redis://:hunter2@":                       "host",
+		base + "?colour=red":                      `no option "colour"`,
+		base + "?capacity=0":                      "capacity",
+		base + "?capacity=1&max_len=1":            "only one",
+		base + "?prefix=":                         "prefix is empty",
+		base + "?prefix=a&prefix=b":               "given once",
+		base + "?prefix=a{}":                      "hash tag",
+		base + "?wait_replicas=many":              "whole number",
+		base + "?wait_replicas=-1":                "0 or more",
+		base + "?wait_timeout=1s":                 "beside wait_replicas",
+		base + "?wait_replicas=1&wait_timeout=0s": "1ms or more",
+		base + "?wait_replicas=1&wait_timeout=1m": "read_timeout",
+		base + "?allow_eviction=perhaps":          "true or false",
+		base + "?prefix=newer":                    `format version "2"`,
+		base + "?prefix=text":                     "text:@store is of the wrong type",
+		base + "?prefix=foreign":                  "another program",
+		base + "?prefix=clash":                    "{clash:orders}:@due holds a string",
+		"redis://:hunter2x@" + server.Addr:        "password",
+		"redis://" + server.Addr:                  "password",
+		"redis://nodelete:hunter2@" + server.Addr: "may not run XDEL",
+		"redis://nokeys:hunter2@" + server.Addr:   "ACL",
+		"redis+cluster://:hunter2@" + server.Addr: "cluster support disabled",
+		base + "/99":                              "DB index",
+	} {
+		t.Run(words, func(t *testing.T) {
+			_, err := redisdlq.OpenURL(ctx, raw)
+			wantError(t, err, dlq.ErrConfigInvalid, words)
+		})
+	}
+	_, err := redisdlq.OpenURL(ctx, base, redisdlq.MustExist())
+	wantError(t, err, dlq.ErrConfigInvalid, "no Parsec store")
+	_, err = redisdlq.New(ctx, nil)
+	wantError(t, err, dlq.ErrConfigInvalid, "*redis.Client")
+	stale := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr}, RouteRandomly: true})
+	defer stale.Close()
+	_, err = redisdlq.New(ctx, stale)
+	wantError(t, err, dlq.ErrConfigInvalid, "reads from replicas")
+	check(t, admin.ConfigSet(ctx, "maxmemory-policy", "allkeys-lru").Err())
+	_, err = redisdlq.OpenURL(ctx, base)
+	wantError(t, err, dlq.ErrConfigInvalid, "allkeys-lru")
+
+	if !slices.Equal(snapshot(t, admin), before) {
+		t.Error("a refusal changed the data")
+	}
+	server.Kill()
+	_, err = redisdlq.OpenURL(ctx, base)
+	wantError(t, err, dlq.ErrUnavailable, "connection refused")
+}
+
+func TestWarnings(t *testing.T) {
+	t.Parallel()
+	server := testserver.OwnRedis(t, "--maxmemory-policy", "allkeys-lfu")
+	admin := connect(t, server.URL)
+	want := func(url string, words ...string) {
+		t.Helper()
+		stats, err := open(t, url).Stat(t.Context(), "")
+		check(t, err)
+		if !slices.EqualFunc(stats.Warnings, words, strings.Contains) {
+			t.Errorf("warnings are %q, want %q", stats.Warnings, words)
+		}
+	}
+	want(server.URL+"?allow_eviction=true", "append-only file", "allkeys-lfu")
+	check(t, admin.Do(t.Context(), "acl", "setuser", "noinfo", "on", "nopass", "~*", "+@all", "-info").Err())
+	want("redis://noinfo:x@"+server.Addr+"?allow_eviction=true", "append-only file", "allkeys-lfu")
+	check(t, admin.Do(t.Context(), "config", "set", "appendonly", "yes", "maxmemory-policy", "volatile-lru").Err())
+	want(server.URL)
+
+	hidden := testserver.OwnRedis(t, "--rename-command", "INFO", "", "--rename-command", "CONFIG", "")
+	want(hidden.URL, "hides its settings")
+}
+
+// The rules are those in docs/store-redis.md.
+func TestACLUser(t *testing.T) {
+	t.Parallel()
+	server := testserver.OwnRedis(t)
+	rules := []any{"acl", "setuser", "parsec", "on", ">hunter2"}
+	for rule := range strings.FieldsSeq(`~parsec:dlq:* ~{parsec:dlq:* +@connection +@stream +@hash +@sortedset
+		+eval +evalsha +exists +type +unlink +time +wait +info +cluster|slots +cluster|shards`) {
+		rules = append(rules, rule)
+	}
+	check(t, connect(t, server.URL).Do(t.Context(), rules...).Err())
+	s := open(t, "redis://parsec:hunter2@"+server.Addr+"/1")
+	outbox, err := s.Outbox(t.Context())
+	check(t, err)
+	defer outbox.Close()
+	for _, s := range []dlq.Store{s, outbox} {
+		ids := add(t, s, request(2, 1))
+		failReplay(t, s, ids[0])
+		check(t, s.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: ids[:1]}))
+		wantLog(t, s, ids[1])
+		stats, err := s.Stat(t.Context(), "")
+		if err != nil || strings.Contains(fmt.Sprint(stats), "hunter2") {
+			t.Errorf("Stat = %v, %v", stats, err)
+		}
+	}
+}
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	server := testserver.RedisTLS(t)
+	s := open(t, server.URL+"?ca_file="+url.QueryEscape(server.CAFile))
+	wantLog(t, s, add(t, s, request(2, 1))...)
+	_, err := redisdlq.OpenURL(t.Context(), server.URL)
+	wantError(t, err, dlq.ErrUnavailable, "certificate")
+	_, err = redisdlq.OpenURL(t.Context(), "redis://"+server.Addr)
+	wantError(t, err, dlq.ErrUnavailable, "TLS")
+}
+
+func TestSixteenOpenersAtOnce(t *testing.T) {
+	t.Parallel()
+	url := testserver.Redis(t).URL
+	prefix := redisdlq.WithPrefix(newPrefix(t, url))
+	ids, identities := make([]dlq.ID, 16), make([]string, 16)
+	var group errgroup.Group
+	for i := range ids {
+		group.Go(func() error {
+			s, err := redisdlq.OpenURL(t.Context(), url, prefix)
+			if err != nil {
+				return err
+			}
+			defer s.Close()
+			req := request(1, 1)
+			req.Sink = fmt.Sprint("sink", i%4)
+			added, err := s.Add(t.Context(), req)
+			if err != nil {
+				return err
+			}
+			stats, err := s.Stat(t.Context(), req.Sink)
+			ids[i], identities[i] = added[0], stats.Identity
+			return err
+		})
+	}
+	check(t, group.Wait())
+	entries, err := open(t, url, prefix, redisdlq.MustExist()).Get(t.Context(), ids)
+	if len(entries) != len(ids) || len(slices.Compact(identities)) != 1 {
+		t.Errorf("found %d of %d records, under the identities %q: %v", len(entries), len(ids), identities, err)
+	}
+}
+
+func TestOutbox(t *testing.T) {
+	t.Parallel()
+	server := testserver.OwnRedis(t)
+	for query, want := range map[string]int64{"prefix=a": dlq.DefaultCapacity, "prefix=b&max_len=5": dlq.DefaultCapacity, "prefix=c&capacity=5": 5} {
+		s := open(t, server.URL+"?"+query)
+		outbox, err := s.Outbox(t.Context())
+		check(t, err)
+		req := request(1, 1)
+		req.Sink = "outbox"
+		add(t, s, req)
+		ids := add(t, outbox, request(2, 1))
+		wantLog(t, s)
+		parent, err := s.Stat(t.Context(), "")
+		check(t, err)
+		check(t, s.Close())
+
+		wantLog(t, outbox, ids...)
+		stats, err := outbox.Stat(t.Context(), "")
+		if err != nil || stats.Retention != (dlq.Retention{Capacity: want}) || stats.Identity == parent.Identity || len(stats.Sinks) != 1 {
+			t.Errorf("with %s the outbox has %+v, %v", query, stats, err)
+		}
+		check(t, outbox.Close())
+	}
+
+	client := connect(t, server.URL)
+	s, err := redisdlq.New(t.Context(), client)
+	check(t, err)
+	check(t, s.Close())
+	eventually(t, func() error {
+		if clients, err := client.ClientList(t.Context()).Result(); err != nil || strings.Count(clients, "\n") != 1 {
+			return fmt.Errorf("want only the caller's own client, still open; got %q, %w", clients, err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,15 @@
+package redisdlq
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestServerVersions(t *testing.T) {
+	for version, refused := range map[string]bool{"6.2.14": true, "7.0.0": false, "10.0.1": false, "": false} {
+		err := parseInfo("# Server\r\nredis_version:"+version+"\r\n").check(false, false)
+		if refused != (err != nil) || refused && !strings.Contains(err.Error(), "Redis 6.2.14; Parsec needs 7.0") {
+			t.Errorf("version %q: %v", version, err)
+		}
+	}
+}
