@@ -45,10 +45,13 @@ linters:
             - "!${config-path}/internal/cli/**"
             - "!${config-path}/internal/config/**"
             - "!${config-path}/internal/faults/**"
+            - "!${config-path}/internal/storetest/**"
             - "!$test"
+          allow:
+            - &errcode github.com/parsec/parsec/internal/errcode
           deny:
             - pkg: &module github.com/parsec/parsec
-              desc: a leaf imports nothing from this module
+              desc: a leaf imports nothing from this module but the error codes
         sink:
           list-mode: lax
           files: ["${config-path}/sink/**", "!$test"]
@@ -113,6 +116,7 @@ linters:
             - pkg: &cli github.com/parsec/parsec/internal/cli
             - pkg: &config github.com/parsec/parsec/internal/config
             - pkg: &faults github.com/parsec/parsec/internal/faults
+            - pkg: &storetest github.com/parsec/parsec/internal/storetest
             - pkg: &testserver github.com/parsec/parsec/internal/testserver
             - pkg: github.com/testcontainers
         dispatch-is-for-the-root:

@@ -22,6 +22,34 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// query returns the first value of the last statement's result.
+func query(t *testing.T, s *Server, sql string) string {
+	t.Helper()
+	conn, err := pgconn.Connect(t.Context(), s.URL)
+	must(t, err)
+	defer conn.Close(t.Context())
+	results, err := conn.Exec(t.Context(), sql).ReadAll()
+	must(t, err)
+	return string(results[len(results)-1].Rows[0][0])
+}
+
+// `make test-containers` runs this with the container way forced.
+func TestSharedServersAnswer(t *testing.T) {
+	t.Parallel()
+	rds, pg := Redis(t), Postgres(t)
+	options, err := redis.ParseURL(rds.URL)
+	must(t, err)
+	client := redis.NewClient(options)
+	defer client.Close()
+	must(t, client.Ping(t.Context()).Err())
+	if got := query(t, pg, "SELECT 6 * 7"); got != "42" {
+		t.Errorf("Postgres answered %q", got)
+	}
+	if os.Getenv(wayVariable) == "container" && (rds.PID() != 0 || pg.PID() != 0) {
+		t.Error("asked for containers, got local programs")
+	}
+}
+
 func TestRedisKeepsItsDataAcrossAKill(t *testing.T) {
 	t.Parallel()
 	s := OwnRedis(t, "--appendonly", "yes", "--appendfsync", "always")
@@ -50,20 +78,12 @@ func TestRedisTLSIsTrustedThroughItsCAFile(t *testing.T) {
 func TestPostgresKeepsItsDataAcrossAKill(t *testing.T) {
 	t.Parallel()
 	s := OwnPostgres(t)
-	query := func(s *Server, sql string) string {
-		conn, err := pgconn.Connect(t.Context(), s.URL)
-		must(t, err)
-		defer conn.Close(t.Context())
-		results, err := conn.Exec(t.Context(), sql).ReadAll()
-		must(t, err)
-		return string(results[len(results)-1].Rows[0][0])
-	}
-	if got := query(s, "CREATE TABLE t AS SELECT 'kept' AS v; SHOW fsync"); got != "on" {
+	if got := query(t, s, "CREATE TABLE t AS SELECT 'kept' AS v; SHOW fsync"); got != "on" {
 		t.Errorf("fsync is %s", got)
 	}
 	s.Kill()
 	s.Restart()
-	if got := query(PgBouncer(t, s), "SELECT v FROM t"); got != "kept" {
+	if got := query(t, PgBouncer(t, s), "SELECT v FROM t"); got != "kept" {
 		t.Errorf("read %q through PgBouncer", got)
 	}
 }

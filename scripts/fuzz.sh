@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Usage: fuzz.sh DURATION. Runs every fuzz target for that long; go test takes one at a time.
+source "$(dirname "$0")/lib.sh"
+
+targets=$(git grep --untracked -oE '^func Fuzz[A-Za-z0-9_]*' -- '*_test.go') || fail "found no fuzz target"
+while IFS=': ' read -r file _ target; do
+	step "$target in $(dirname "$file")"
+	go -C "$(dirname "$file")" test -run '^$' -fuzz "^$target\$" -fuzztime "$1" . </dev/null
+done <<<"$targets"
