@@ -74,10 +74,7 @@ func ParseReason(text string) (Reason, error) {
 
 // setFailure records f within the limits, and without the message's credentials.
 func (it *Item) setFailure(f Failure) {
-	secrets := secret.InHeaders(it.Headers)
-	if url, ok := it.Recipient[recipientURL]; ok {
-		secrets = append(secrets, secret.InURL(url)...)
-	}
+	secrets := secret.InMessage(it.Recipient, it.Headers)
 	clean := func(text string) string {
 		if len(secrets) > 0 {
 			text = secret.Scrub(text, secrets)
@@ -102,9 +99,6 @@ func (it *Item) failure() Failure {
 	return Failure{Reason: it.Reason, Attempts: it.Attempts, Error: it.LastError, History: it.History}
 }
 
-// recipientURL is the recipient field that may hold a secret URL.
-const recipientURL = "url"
-
 // mask hides the item's credentials. It leaves the maps that it was given alone.
 func (it *Item) mask() {
 	it.Raw = nil
@@ -117,9 +111,9 @@ func (it *Item) mask() {
 			it.Headers[name], it.Masked = secret.Mask, true
 		}
 	}
-	if url, ok := it.Recipient[recipientURL]; ok {
+	if url, ok := it.Recipient[secret.RecipientURL]; ok {
 		it.Recipient = maps.Clone(it.Recipient)
-		it.Recipient[recipientURL], it.Masked = secret.URL(url), true
+		it.Recipient[secret.RecipientURL], it.Masked = secret.URL(url), true
 	}
 }
 

@@ -48,7 +48,7 @@ func (p *Patch) apply(m sink.Message) (sink.Message, error) {
 		return m, invalid("the edit changes nothing; give a recipient, subject, header or body")
 	}
 	// A masked value that was copied back would destroy the real one.
-	if strings.HasSuffix(p.Recipient[recipientURL], secret.Mask) {
+	if strings.HasSuffix(p.Recipient[secret.RecipientURL], secret.Mask) {
 		return m, invalid("recipient.url is masked; give the whole URL, or leave it out to keep the stored one")
 	}
 	for name, value := range p.Headers {

@@ -124,3 +124,15 @@ func spellings(s string) []string {
 		inJSON, inGo, strings.ReplaceAll(inGo, "/", `\/`), html.EscapeString(s), url.QueryEscape(s), url.PathEscape(s), s,
 	})
 }
+
+// RecipientURL is the recipient field that may hold a secret URL.
+const RecipientURL = "url"
+
+// InMessage lists the credentials that a message carries.
+func InMessage(recipient, headers map[string]string) []string {
+	secrets := InHeaders(headers)
+	if url, ok := recipient[RecipientURL]; ok {
+		secrets = append(secrets, InURL(url)...)
+	}
+	return secrets
+}

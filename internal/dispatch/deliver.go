@@ -1,0 +1,95 @@
+package dispatch
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/retrier"
+)
+
+const (
+	// maxDeaths is how many times in a row a message may kill its process.
+	maxDeaths = 3
+	// parkAgainAfter is the wait before a spent message is offered again to a
+	// DLQ that could not take it.
+	parkAgainAfter = 5 * time.Second
+)
+
+// deliver makes a job's next attempt and stores the result. Every wait between
+// attempts is spent in the outbox, where a death costs the message nothing.
+func (l *lane) deliver(ctx context.Context, job *dlq.Job, alone bool) error {
+	item := &job.Item
+	switch {
+	case item.Damaged:
+		item.Reason = retrier.Terminal
+	case job.Deaths >= maxDeaths && item.Reason == "":
+		for range maxDeaths {
+			job.Fail(fmt.Errorf("the process died while sending this message alone, %d times in a row", maxDeaths))
+		}
+		item.Reason = retrier.Crashed
+	}
+	if item.Reason != "" {
+		return l.park(ctx, job)
+	}
+
+	if job.Deaths > 0 {
+		l.accused.Lock()
+		defer l.accused.Unlock()
+	}
+	p, refusal := l.gate.admit(ctx, &item.Message)
+	if refusal != nil {
+		if refusal.Partial {
+			return l.putOff(job, refusal.Wait)
+		}
+		return l.putOff(job, 0) // the whole lane waits
+	}
+	if ctx.Err() != nil || !job.Held() || alone && !l.accuse(job) {
+		l.gate.cancel(p)
+		return l.putOff(job, 0)
+	}
+
+	traced, end := job.Trace(ctx)
+	err := l.gate.attempt(traced, p, &item.Message)
+	job.Deaths = 0
+	if err == nil {
+		end("")
+		return job.Done()
+	}
+	wait, reason := l.gate.retry.Next(item.Attempts+1, err)
+	if ctx.Err() != nil {
+		end(retrier.Interrupted)
+		return job.Defer(0) // a clean stop charges no attempt
+	}
+	job.Fail(err)
+	if item.Reason = reason; reason == "" {
+		end("retrying")
+		return l.putOff(job, wait)
+	}
+	end(reason)
+	return l.park(ctx, job)
+}
+
+// accuse stores a death in advance. Surviving the send takes it back.
+func (l *lane) accuse(job *dlq.Job) bool {
+	job.Deaths++
+	if job.Save() != nil || !job.Held() {
+		job.Deaths--
+		return false
+	}
+	return true
+}
+
+// park moves a spent message to the DLQ. Until that works it stays in the
+// outbox, with its reason, so that it is not sent again.
+func (l *lane) park(ctx context.Context, job *dlq.Job) error {
+	parked, err := job.MoveTo(context.WithoutCancel(ctx), l.dlq)
+	if parked {
+		return err
+	}
+	if l.complaint.Allow() {
+		l.logger.Error("the DLQ cannot take spent messages; they stay in the outbox", "error", err)
+	}
+	return l.putOff(job, parkAgainAfter)
+}
