@@ -122,13 +122,11 @@ func (q *queue) before(id dlq.ID) iter.Seq[row] {
 	}
 	return func(yield func(row) bool) {
 		c, bound := q.table(recordsTable).bucket.Cursor(), q.key().id(id)
-		k, value := c.Seek(bound)
-		if k == nil {
-			k, value = c.Last()
-		} else {
-			k, value = c.Prev()
+		start := c.Prev
+		if k, _ := c.Seek(bound); k == nil {
+			start = c.Last
 		}
-		for bytes.HasPrefix(k, bound[:sinkLen]) && yield(newRow(k, value)) {
+		for k, value := start(); bytes.HasPrefix(k, bound[:sinkLen]) && yield(newRow(k, value)); {
 			k, value = c.Prev()
 		}
 	}
