@@ -20,6 +20,21 @@ type arg struct {
 	value any
 }
 
+func encode(types *pgtype.Map, args []arg) (oids []uint32, values [][]byte, err error) {
+	oids, values = make([]uint32, len(args)), make([][]byte, len(args))
+	buf := make([]byte, 0, 1024)
+	for i, a := range args {
+		oids[i] = a.oid
+		if values[i], err = types.Encode(a.oid, pgtype.BinaryFormatCode, a.value, buf); err != nil {
+			return nil, nil, err
+		}
+		if values[i] != nil {
+			buf = values[i][len(values[i]):]
+		}
+	}
+	return oids, values, nil
+}
+
 // withConn runs use on a pooled connection. A server's restart breaks every idle
 // connection, and all calls are safe to repeat, so if the connection turns out
 // to be broken it tries the others, and then a new one.
@@ -63,21 +78,13 @@ func (s *Store) withConn(ctx context.Context, action string, use func(context.Co
 // read must start afresh each time.
 func (s *Store) query(ctx context.Context, action, sql string, args []arg, read func(pgx.Rows, *pgtype.Map) error) error {
 	return s.withConn(ctx, action, func(ctx context.Context, conn *pgx.Conn) error {
-		oids, values := make([]uint32, len(args)), make([][]byte, len(args))
-		buf := make([]byte, 0, 1024)
-		for i, a := range args {
-			encoded, err := conn.TypeMap().Encode(a.oid, pgtype.BinaryFormatCode, a.value, buf)
-			if err != nil {
-				return err
-			}
-			oids[i], values[i] = a.oid, encoded
-			if encoded != nil {
-				buf = encoded[len(encoded):]
-			}
+		oids, values, err := encode(conn.TypeMap(), args)
+		if err != nil {
+			return err
 		}
 		binary := []int16{pgtype.BinaryFormatCode}
 		rows := pgx.RowsFromResultReader(conn.TypeMap(), conn.PgConn().ExecParams(ctx, sql, values, oids, binary, binary))
-		err := read(rows, conn.TypeMap())
+		err = read(rows, conn.TypeMap())
 		rows.Close()
 		if rows.Err() != nil {
 			return rows.Err()

@@ -12,6 +12,7 @@ import (
 // The SQLSTATE codes that the store tells apart.
 const (
 	invalidParameter      = "22023"
+	unknownStatement      = "26000"
 	invalidAuthorization  = "28000"
 	invalidPassword       = "28P01"
 	unknownDatabase       = "3D000"

@@ -2,8 +2,8 @@
 // processes. It creates and migrates its own tables in one schema, and works
 // behind PgBouncer in transaction mode.
 //
-// Every write is one round trip to a procedure that commits before it replies,
-// so a client that freezes or is cut off blocks nobody.
+// Every write is one statement that commits before the server replies, so a
+// client that freezes or is cut off blocks nobody.
 package pgdlq
 
 import (
@@ -26,6 +26,7 @@ type Store struct {
 	retention dlq.Retention
 	location  string
 	identity  string
+	lone      *lonePath
 	closed    atomic.Bool
 }
 
@@ -84,7 +85,7 @@ func open(ctx context.Context, p *pool, set settings) (*Store, error) {
 		Path:     "/" + config.Database,
 		RawQuery: "schema=" + url.PathEscape(string(set.schema)),
 	}
-	s := &Store{pool: p, schema: set.schema, retention: set.retention, location: location.String()}
+	s := &Store{pool: p, schema: set.schema, retention: set.retention, location: location.String(), lone: newLonePath(set.schema)}
 	p.retain()
 	if err := s.prepare(ctx, set.mustExist); err != nil {
 		p.release()

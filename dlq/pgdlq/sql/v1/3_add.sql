@@ -37,8 +37,12 @@ BEGIN
       SELECT seq, first_key, taken, skipped INTO _last_seq, _first_key, _taken, _skipped
       FROM @schema@.receipts WHERE sink = _sink AND writer = _writer;
     END IF;
-    EXIT work WHEN _last_seq = _seq;
-    IF _last_seq > _seq THEN
+    IF _last_seq = _seq THEN
+      -- The first try may have been cancelled while it waited for a synchronous
+      -- standby. Writing something makes this commit wait in its place.
+      UPDATE @schema@.sinks SET seq = seq WHERE name = _name;
+      EXIT work;
+    ELSIF _last_seq > _seq THEN
       RAISE 'write % of writer % came after its write %, and was dropped', _seq, _writer, _last_seq;
     END IF;
 
