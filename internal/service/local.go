@@ -1,0 +1,185 @@
+package service
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/sink"
+)
+
+// Local serves p, which stays the caller's to close. If reports is not nil, it
+// gives the Reporters of each Status.
+func Local(p *parsec.Parsec, reports func(context.Context) []Report) Service {
+	return &local{p: p, reports: reports}
+}
+
+type local struct {
+	p       *parsec.Parsec
+	reports func(context.Context) []Report
+}
+
+func (l *local) Status(ctx context.Context) (Status, error) {
+	s := Status{Reporters: []Report{}}
+	var both errgroup.Group
+	both.Go(func() (err error) {
+		s.Status, err = l.p.Status(ctx)
+		return err
+	})
+	if l.reports != nil {
+		s.Reporters = append(s.Reporters, l.reports(ctx)...)
+	}
+	if err := both.Wait(); err != nil {
+		s.StoreError = errcode.Line(err)
+	}
+	s.Healthy = s.StoreError == "" && !slices.ContainsFunc(s.Reporters, func(r Report) bool { return !r.Healthy })
+	return s, nil
+}
+
+func (l *local) Limits(context.Context) (Limits, error) {
+	return Limits{MaxBodyBytes: l.p.DLQ().MaxBodyBytes(), MaxLineBytes: l.p.DLQ().MaxLineBytes()}, nil
+}
+
+func (l *local) Publish(ctx context.Context, to Target, m sink.Message) (Published, error) {
+	send := l.p.PublishOrSink
+	if to.Async {
+		send = l.p.Enqueue
+	}
+	r, err := send(ctx, to.Sink, m)
+	result := Published{Outcome: r.Outcome, Attempts: r.Attempts, MessageID: r.MessageID, ID: r.ItemID, Reason: r.Reason}
+	if r.Err != nil {
+		text := r.Err.Error()
+		result.LastError = strings.ToValidUTF8(text[:min(len(text), dlq.MaxErrorBytes)], "\uFFFD")
+	}
+	return result, err
+}
+
+// Width is how many messages of a batch are in flight at once. Writes to the
+// outbox are committed together, so more of them is faster and troubles no receiver.
+func (t Target) Width() int {
+	if t.Async {
+		return 256
+	}
+	return 64
+}
+
+func checkBatch(size int) error {
+	if size > MaxBatch {
+		return errcode.InvalidArgument.Errorf("the batch has %d messages, over the limit of %d", size, MaxBatch)
+	}
+	return nil
+}
+
+var errNotSent = errcode.Unavailable.Errorf("interrupted before the message was sent")
+
+func (l *local) PublishBatch(ctx context.Context, to Target, messages []sink.Message) ([]Published, error) {
+	if err := checkBatch(len(messages)); err != nil {
+		return nil, err
+	}
+	if _, err := l.p.Sink(to.Sink); err != nil {
+		return nil, err
+	}
+	results := make([]Published, len(messages))
+	var sends errgroup.Group
+	sends.SetLimit(to.Width())
+	for i, m := range messages {
+		sends.Go(func() error {
+			err := errNotSent
+			if ctx.Err() == nil {
+				results[i], err = l.Publish(ctx, to, m)
+			}
+			results[i].Err = err
+			return nil
+		})
+	}
+	return results, sends.Wait()
+}
+
+func (l *local) queue(from Selection) (*dlq.Queue, error) {
+	switch {
+	case !from.Outbox:
+		return l.p.DLQ(), nil
+	case l.p.Outbox() == nil:
+		return nil, errcode.ConfigInvalid.Errorf("there is no outbox: with Options.DLQ, also set Outbox or OutboxURL")
+	}
+	return l.p.Outbox(), nil
+}
+
+func (l *local) List(ctx context.Context, from Selection, limit int, cursor string) (dlq.Page, error) {
+	q, err := l.queue(from)
+	if err != nil {
+		return dlq.Page{}, err
+	}
+	return q.List(ctx, from.Sink, dlq.ListOptions{Limit: limit, Cursor: cursor, Filter: from.Filter})
+}
+
+func (l *local) Count(ctx context.Context, from Selection) (int64, error) {
+	q, err := l.queue(from)
+	if err != nil {
+		return 0, err
+	}
+	return q.Count(ctx, from.Sink, from.Filter)
+}
+
+func (l *local) Causes(ctx context.Context, from Selection) (dlq.Causes, error) {
+	q, err := l.queue(from)
+	if err != nil {
+		return dlq.Causes{}, err
+	}
+	return q.Causes(ctx, from.Sink, from.Filter)
+}
+
+func (l *local) Export(ctx context.Context, w io.Writer, from Selection) (int64, error) {
+	q, err := l.queue(from)
+	if err != nil {
+		return 0, err
+	}
+	return q.Export(ctx, w, from.Sink, from.Filter)
+}
+
+func (l *local) Show(ctx context.Context, id string) (Shown, error) {
+	item, err := l.p.DLQ().Get(ctx, id)
+	if err != nil {
+		return Shown{}, err
+	}
+	lineage, err := l.p.DLQ().Lineage(ctx, id)
+	if err != nil {
+		return Shown{}, err
+	}
+	if len(lineage) < 2 {
+		lineage = []dlq.Item{}
+	}
+	return Shown{Item: item, Lineage: lineage}, nil
+}
+
+func (l *local) Replay(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
+	if edit != nil {
+		return l.p.DLQ().EditAndReplay(ctx, id, *edit)
+	}
+	return l.p.DLQ().Replay(ctx, id)
+}
+
+func (l *local) Discard(ctx context.Context, id string, lineage bool) (dlq.Discarded, error) {
+	if lineage {
+		return l.p.DLQ().DiscardLineage(ctx, id)
+	}
+	return l.p.DLQ().Discard(ctx, id)
+}
+
+func (l *local) ReplayAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
+	return l.p.DLQ().ReplayAll(ctx, b)
+}
+
+func (l *local) DiscardAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
+	return l.p.DLQ().DiscardAll(ctx, b)
+}
+
+func (l *local) Import(ctx context.Context, r io.Reader, opts dlq.CopyOptions) (dlq.Copied, error) {
+	return l.p.DLQ().Import(ctx, r, opts)
+}
