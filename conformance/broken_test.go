@@ -188,20 +188,7 @@ func brokenLeases() []broken {
 				return nil, err
 			},
 		}},
-		{"leases a batch one by one", "race/lease", "not atomic", brokenstore.Fault{
-			Lease: func(ctx context.Context, s dlq.Store, req dlq.LeaseRequest) (all []dlq.Grant, err error) {
-				for _, id := range req.IDs {
-					req.IDs = []dlq.ID{id}
-					grants, err := s.Lease(ctx, req)
-					if err != nil {
-						return nil, err
-					}
-					all = append(all, grants...)
-					time.Sleep(time.Microsecond)
-				}
-				return all, nil
-			},
-		}},
+		{"leases a batch one by one", "race/lease", "not atomic", brokenstore.LeasesOneByOne()},
 	}
 }
 

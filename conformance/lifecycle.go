@@ -37,9 +37,9 @@ func lifecycleCases() []testCase {
 			ids := f.submit(req)
 			took := time.Since(began)
 			const steps = 8
-			for step := range time.Duration(steps) {
+			for step := range steps {
 				req.Key.Seq++
-				ctx, cancel := context.WithTimeout(f.ctx, took*(step+1)/steps)
+				ctx, cancel := context.WithTimeout(f.ctx, took/steps*time.Duration(step+1))
 				first, err := f.store.Add(ctx, req)
 				cancel()
 				again := f.submit(req)

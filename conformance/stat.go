@@ -68,8 +68,8 @@ func statCases() []testCase {
 		retention: dlq.Retention{Capacity: 6},
 		run: func(f *fixture) {
 			batch, want := records(7), map[int64]int64{}
-			for i, hoursAgo := range []time.Duration{0, 0, 1, 23, 24, 24} {
-				batch[i].At = batch[i].At.Add(-hoursAgo * time.Hour)
+			for i, hoursAgo := range []int{0, 0, 1, 23, 24, 24} {
+				batch[i].At = batch[i].At.Add(-time.Duration(hoursAgo) * time.Hour)
 				want[hourOf(batch[i].At)]++
 			}
 			req := f.request(batch)

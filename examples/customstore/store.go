@@ -3,8 +3,8 @@
 // which it plays back when it is opened.
 //
 // It is durable and passes the conformance suite. To stay short it never
-// compacts the journal, and finds due lineages by walking the log. A store for
-// long queues needs both done better.
+// compacts the journal, needs free disk space even to remove a record, and finds
+// due lineages by walking the log. A store for long queues must do better.
 package customstore
 
 import (

@@ -81,23 +81,7 @@ func TestModelCatchesFaults(t *testing.T) {
 
 // The store is sound for a lone caller, so only the concurrent check can tell.
 func TestLinearizableCatchesABatchThatIsNotAtomic(t *testing.T) {
-	h := brokenstore.Fault{Lease: func(ctx context.Context, s dlq.Store, req dlq.LeaseRequest) ([]dlq.Grant, error) {
-		if len(req.IDs) < 2 {
-			return s.Lease(ctx, req)
-		}
-		var all []dlq.Grant
-		for _, id := range req.IDs {
-			req.IDs = []dlq.ID{id}
-			grants, err := s.Lease(ctx, req)
-			if err != nil {
-				return nil, err
-			}
-			all = append(all, grants...)
-			time.Sleep(time.Millisecond)
-		}
-		return all, nil
-	}}.Harness()
-	wantFailure(t, storetest.Linearizable, h, "not linearizable")
+	wantFailure(t, storetest.Linearizable, brokenstore.LeasesOneByOne().Harness(), "not linearizable")
 }
 
 func wantFailure(t *testing.T, check func(testing.TB, conformance.Harness), h conformance.Harness, want string) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
@@ -28,6 +29,27 @@ type Fault struct {
 	Stat   func(context.Context, dlq.Store, string) (dlq.Stats, error)
 
 	IgnoreClose bool
+}
+
+// LeasesOneByOne is a fault that a lone caller cannot see: other calls get in
+// between the ids of one Lease.
+func LeasesOneByOne() Fault {
+	return Fault{Lease: func(ctx context.Context, s dlq.Store, req dlq.LeaseRequest) ([]dlq.Grant, error) {
+		if len(req.IDs) < 2 {
+			return s.Lease(ctx, req)
+		}
+		var all []dlq.Grant
+		for _, id := range req.IDs {
+			req.IDs = []dlq.ID{id}
+			grants, err := s.Lease(ctx, req)
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, grants...)
+			time.Sleep(time.Millisecond)
+		}
+		return all, nil
+	}}
 }
 
 // Harness returns a harness for stores that have the fault.
