@@ -80,7 +80,7 @@ func (q *Queue) Recover(ctx context.Context, sinkName string, policy Recovery) (
 	}
 
 	err = rec.probe(ctx, r, cursors.after)
-	if err == nil && len(cursors.after) > 0 {
+	if err == nil && len(cursors.after) > 0 && (rec.router != nil || len(rec.up) == 0) {
 		err = rec.probe(ctx, r, nil) // start over where the cursors reached the end
 	}
 	cursors.after = rec.failed
@@ -121,39 +121,62 @@ func (rec *recovery) probe(ctx context.Context, r *retrier.Retrier, after map[st
 	if rec.router == nil {
 		req.After = after[""]
 	}
-	for record, err := range rec.q.records(ctx, req) {
-		if err = cmp.Or(err, ctx.Err()); err != nil || rec.router == nil && len(rec.up) > 0 {
-			return err
-		}
-		if !rec.policy.covers(record) {
-			continue
-		}
-		endpoint := rec.endpoint(ctx, record)
-		if _, probed := rec.up[endpoint]; probed || record.ID.Compare(after[endpoint]) <= 0 {
-			continue
-		}
-		leases, err := rec.lease([]Record{*record})
+	for page, err := range rec.q.pages(ctx, req) {
 		if err != nil {
 			return err
 		}
-		var task *replay
-		if err := rec.choose(ctx, leases, func(t *replay) bool { task = t; return true }); err != nil {
-			return err
+		var ids []ID
+		for i := range page {
+			if record := &page[i]; rec.policy.covers(record) {
+				endpoint := rec.endpoint(ctx, record)
+				if _, probed := rec.up[endpoint]; !probed && record.ID.Compare(after[endpoint]) > 0 {
+					ids = append(ids, record.ID)
+				}
+			}
 		}
-		if task == nil {
+		if len(ids) == 0 {
 			continue
 		}
-		task.probe = true
-		rec.q.send(ctx, once, task)
-		rec.tally(task)
-		if rec.up[endpoint] = task.failure == nil; task.failure != nil {
-			rec.failed[endpoint] = record.ID
-		}
-		if err := rec.q.conclude(rec.holder, []*replay{task}); err != nil {
+		// One read tells which are their lineage's newest, sparing a lease on each.
+		entries, err := rec.q.get(ctx, ids...)
+		if err != nil {
 			return err
+		}
+		for _, e := range entries {
+			if e.Members[len(e.Members)-1] == e.ID {
+				if err := cmp.Or(rec.probeWith(ctx, once, e.Record), ctx.Err()); err != nil {
+					return err
+				}
+			}
+			if rec.router == nil && len(rec.up) > 0 {
+				return nil
+			}
 		}
 	}
 	return nil
+}
+
+// probeWith sends a record, unless its endpoint has been probed or it cannot be leased.
+func (rec *recovery) probeWith(ctx context.Context, once *retrier.Retrier, record Record) error {
+	endpoint := rec.endpoint(ctx, &record)
+	if _, probed := rec.up[endpoint]; probed {
+		return nil
+	}
+	leases, err := rec.lease([]Record{record})
+	if err != nil {
+		return err
+	}
+	var task *replay
+	if err := rec.choose(ctx, leases, func(t *replay) bool { task = t; return true }); err != nil || task == nil {
+		return err
+	}
+	task.probe = true
+	rec.q.send(ctx, once, task)
+	rec.tally(task)
+	if rec.up[endpoint] = task.failure == nil; task.failure != nil {
+		rec.failed[endpoint] = record.ID
+	}
+	return rec.q.conclude(rec.holder, []*replay{task})
 }
 
 // choose takes a lineage where the scan meets its newest entry, so one that

@@ -96,6 +96,9 @@ func (it *Item) UnmarshalJSON(data []byte) error {
 		ReplayOf: j.ReplayOf, Rounds: j.Rounds, LineageDiscarded: j.LineageDiscarded, Traceparent: j.Traceparent,
 		Masked: j.Masked, Damaged: j.Damaged, Raw: j.RawBase64,
 	}
+	if j.BodyTruncated {
+		it.FullBodyBytes = max(it.FullBodyBytes, 1)
+	}
 	var r fieldReader
 	it.At = r.time("at", j.At)
 	it.Subject = r.text("subject", j.Subject, j.SubjectBase64)

@@ -14,12 +14,15 @@ func Append(dst []byte, text string) []byte {
 		maskedEnd = -1 // where in dst the last mask ends, if no word followed it
 	)
 	for at := 0; at < len(text); {
-		if classes[text[at]]&(letter|digit) == 0 {
-			dst = append(dst, text[at])
-			at++
-			continue
+		end, class := addressAt(text, at), uint8(locator)
+		if end == at {
+			if classes[text[at]]&(letter|digit) == 0 {
+				dst = append(dst, text[at])
+				at++
+				continue
+			}
+			end, class = wordAt(text, at)
 		}
-		end, class := wordAt(text, at)
 		word := text[at:end]
 		keep := true
 		switch {
@@ -37,7 +40,7 @@ func Append(dst []byte, text string) []byte {
 		case class&digit != 0:
 			keep = isEnhancedStatus(word) || len(word) <= 5 && announcesCode(previous)
 		default:
-			keep = class&locator == 0 && !isChangingWord(word, class)
+			keep = class&locator == 0 && !isChangingWord(word, class) && word != "localhost"
 		}
 		switch {
 		case keep:
@@ -100,6 +103,19 @@ func wordAt(text string, at int) (end int, class uint8) {
 		return at + 3, digit
 	}
 	return end, class
+}
+
+// addressAt returns where an IPv6 address in brackets ends, or at if none starts there.
+func addressAt(text string, at int) int {
+	if text[at] != '[' {
+		return at
+	}
+	const longest = 64
+	inside, _, closed := strings.Cut(text[at+1:min(len(text), at+longest)], "]")
+	if !closed || strings.Count(inside, ":") < 2 || strings.Contains(inside, " ") {
+		return at
+	}
+	return at + len(inside) + 2
 }
 
 // isChangingWord spots the ids and dates that happen to have no digit.

@@ -1,0 +1,31 @@
+package jsonl_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/parsec/parsec/internal/jsonl"
+)
+
+func TestLines(t *testing.T) {
+	for input, want := range map[string]string{
+		"a\nb\n":                         "1=a 2=b ",
+		"\ufeffa\r\n\r\n \t\n\ufeffb":    "1=a 4=b ",
+		"\xff\xfea\x00\r\x00\n\x00b\x00": "1=a 2=b ",
+		"\ufeffa\xff":                    "1=a\xff ",
+		"a\n" + strings.Repeat("x", 100): "1=a line 2 is longer than the limit of 64 bytes",
+	} {
+		var got strings.Builder
+		for line, err := range jsonl.Lines(strings.NewReader(input), 64) {
+			if err != nil {
+				got.WriteString(err.Error())
+			} else {
+				fmt.Fprintf(&got, "%d=%s ", line.Number, line.Text)
+			}
+		}
+		if got.String() != want {
+			t.Errorf("%q: got %q, want %q", input, got.String(), want)
+		}
+	}
+}
