@@ -16,7 +16,7 @@ import (
 
 const (
 	// largeBytes is the most Data that a record can have and not be indexed by
-	// its size. lua/add.lua has the same figure.
+	// its size. lua/bookkeeping.lua has the same figure.
 	largeBytes = 4096
 	// onlyRepeats is the capacity at which lua/add.lua writes no record.
 	onlyRepeats = -1
@@ -88,8 +88,9 @@ func (s *Store) addCall(ctx context.Context, script *script, keys []string, numb
 		}
 	}
 	lineages := lineagesOf(records)
-	if lineages == "" && retention.MaxLen == 0 && !slices.ContainsFunc(records, func(r dlq.Record) bool { return len(r.Data) > largeBytes }) {
-		keys = keys[:coreKeys]
+	hasLarge := slices.ContainsFunc(records, func(r dlq.Record) bool { return len(r.Data) > largeBytes })
+	if script == s.scripts.add && lineages == "" && retention.MaxLen == 0 && !hasLarge {
+		script, keys = s.scripts.addPlain, keys[:coreKeys]
 	}
 	line := append(script.head(keys, 8+5*len(records)),
 		"w:"+req.Key.Writer, fmt.Sprintf("%019d", req.Key.Seq), number*idsPerMS,

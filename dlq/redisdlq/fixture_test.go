@@ -36,8 +36,8 @@ func check(t testing.TB, err error) {
 
 func wantError(t testing.TB, err, code error, words string) {
 	t.Helper()
-	if !errors.Is(err, code) || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "hunter2") {
-		t.Fatalf("got the error %v; want %v with %q and no password", err, code, words)
+	if !errors.Is(err, code) || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "\n") {
+		t.Fatalf("got the error %v; want %v with %q, on one line and with no password", err, code, words)
 	}
 }
 

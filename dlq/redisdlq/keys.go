@@ -2,7 +2,7 @@ package redisdlq
 
 import "strings"
 
-// Positions in the result of keys. lua/common.lua says what each holds.
+// Positions in the result of keys. lua/keys.lua says what each holds.
 const (
 	streamKey = 0
 	notesKey  = 5

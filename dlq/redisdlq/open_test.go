@@ -116,14 +116,21 @@ func TestWarnings(t *testing.T) {
 // The rules are those in docs/store-redis.md.
 func TestACLUser(t *testing.T) {
 	t.Parallel()
-	server := testserver.OwnRedis(t)
+	server, cluster := testserver.OwnRedis(t), testserver.RedisCluster(t, 0)
 	rules := []any{"acl", "setuser", "parsec", "on", ">hunter2"}
 	for rule := range strings.FieldsSeq(`~parsec:dlq:* ~{parsec:dlq:* +@connection +@stream +@hash +@sortedset
 		+eval +evalsha +exists +type +unlink +time +wait +info +cluster|slots +cluster|shards`) {
 		rules = append(rules, rule)
 	}
-	check(t, connect(t, server.URL).Do(t.Context(), rules...).Err())
-	s := open(t, "redis://parsec:hunter2@"+server.Addr+"/1")
+	for _, node := range append(cluster.Nodes, server) {
+		check(t, connect(t, node.URL).Do(t.Context(), rules...).Err())
+	}
+	for _, url := range []string{server.URL + "/1", cluster.URL} {
+		useAsACLUser(t, open(t, strings.Replace(url, "://", "://parsec:hunter2@", 1)))
+	}
+}
+
+func useAsACLUser(t *testing.T, s *redisdlq.Store) {
 	outbox, err := s.Outbox(t.Context())
 	check(t, err)
 	defer outbox.Close()
@@ -137,6 +144,21 @@ func TestACLUser(t *testing.T) {
 			t.Errorf("Stat = %v, %v", stats, err)
 		}
 	}
+}
+
+func TestSentinelCredentials(t *testing.T) {
+	t.Parallel()
+	group := testserver.RedisSentinel(t)
+	for _, addr := range group.Addrs {
+		check(t, connect(t, "redis://"+addr).Do(t.Context(), "acl", "setuser", "ada", "on", ">hunter2", "&*", "+@all").Err())
+	}
+	url := group.URL + "?sentinel_username=ada&sentinel_password=hunter2"
+	s := open(t, url)
+	wantLog(t, s, add(t, s, request(1, 1))...)
+	_, err := redisdlq.OpenURL(t.Context(), url+"x")
+	wantError(t, err, dlq.ErrConfigInvalid, "password")
+	_, err = redisdlq.OpenURL(t.Context(), group.URL+"x")
+	wantError(t, err, dlq.ErrConfigInvalid, "master of that name")
 }
 
 func TestTLS(t *testing.T) {

@@ -1,6 +1,7 @@
 package redisdlq
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"maps"
@@ -143,14 +144,21 @@ func bound(id dlq.ID, mark, none string) string {
 }
 
 func (s *Store) readRange(ctx context.Context, sink string, line ...any) ([]dlq.Record, error) {
-	d, raw := decoder{sink: sink}, redis.NewRawCmd(ctx, line...)
-	if err := s.conn.await(ctx, func() error { return s.conn.client.Process(ctx, raw) }); err != nil {
-		return nil, err
+	d := decoder{sink: sink}
+	var raw []byte
+	err := s.conn.await(ctx, func() error {
+		// A reply grows in a buffer that is reused, and is copied once at its final size.
+		buf := s.buffers.Get().(*bytes.Buffer)
+		defer s.buffers.Put(buf)
+		buf.Reset()
+		err := s.conn.client.Process(ctx, redis.NewRawWriteToCmd(ctx, buf, line...))
+		raw = bytes.Clone(buf.Bytes())
+		return err
+	})
+	if err == nil && len(raw) > 0 && raw[0] == '*' {
+		return d.records(raw), nil
 	}
-	if reply := raw.Val(); len(reply) > 0 && reply[0] == '*' {
-		return d.records(reply), nil
-	}
-	// It is an error, such as MOVED, which go-redis acts on only in a reply that it decodes.
+	// go-redis retries, and follows a redirection, only if it decodes the reply.
 	reply, err := s.conn.do(ctx, command(ctx, line...))
 	var records []dlq.Record
 	for _, g := range d.grants(reply) {

@@ -8,10 +8,14 @@ import (
 )
 
 var (
+	//go:embed lua/keys.lua
+	keysLua string
 	//go:embed lua/common.lua
 	commonLua string
 	//go:embed lua/lineage.lua
 	lineageLua string
+	//go:embed lua/bookkeeping.lua
+	bookkeepingLua string
 	//go:embed lua/add.lua
 	addLua string
 	//go:embed lua/get.lua
@@ -44,22 +48,25 @@ const (
 type script struct{ source, hash string }
 
 type scripts struct {
-	add, addAlways, get, plan, lease, next, settle, remove, stat, register, permit *script
+	addPlain, add, addAlways, get, plan, lease, next, settle, remove, stat, register, permit *script
 }
 
 func newScripts() scripts {
 	build := func(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
-	library := commonLua + lineageLua
+	common := keysLua + commonLua
+	library := common + lineageLua
 	return scripts{
-		add:       build(writes + library + addLua),
-		addAlways: build(writesAlways + library + addLua),
+		// Redis defines a script's functions anew on each call, which a lone writer would notice.
+		addPlain:  build(writes + keysLua + addLua),
+		add:       build(writes + library + bookkeepingLua + addLua),
+		addAlways: build(writesAlways + library + bookkeepingLua + addLua),
 		get:       build(reads + library + getLua),
-		plan:      build(reads + commonLua + planLua),
+		plan:      build(reads + common + planLua),
 		lease:     build(writesAlways + library + leaseLua),
 		next:      build(writesAlways + library + nextLua),
 		settle:    build(writesAlways + library + settleLua),
 		remove:    build(writesAlways + library + removeLua),
-		stat:      build(reads + commonLua + statLua),
+		stat:      build(reads + common + statLua),
 		register:  build(writesAlways + registerLua),
 		permit:    build(reads + permitLua),
 	}

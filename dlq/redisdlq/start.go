@@ -55,6 +55,8 @@ func (s *Store) checkServers(ctx context.Context) error {
 	switch {
 	case err != nil && contextError(brief) != nil && contextError(ctx) == nil:
 		return fmt.Errorf("no answer within %s; %s: %w", answerTimeout, advice, err)
+	case errors.Is(err, redis.Nil):
+		return errcode.ConfigInvalid.Errorf("no Sentinel knows a master of that name; check the name")
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
 		return fmt.Errorf("the server hung up; %s: %w", advice, err)
 	case err != nil:

@@ -7,9 +7,12 @@
 package redisdlq
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
@@ -25,6 +28,7 @@ type Store struct {
 	conn     *conn
 	scripts  scripts
 	registry registry
+	buffers  sync.Pool // of *bytes.Buffer
 	closed   atomic.Bool
 }
 
@@ -87,7 +91,13 @@ func (s *Store) Outbox(ctx context.Context) (*Store, error) {
 
 func open(ctx context.Context, conn *conn, c config) (*Store, error) {
 	conn.users.Add(1)
-	s := &Store{config: c, conn: conn, scripts: newScripts(), registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}}}
+	s := &Store{
+		config:   c,
+		conn:     conn,
+		scripts:  newScripts(),
+		registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}},
+		buffers:  sync.Pool{New: func() any { return new(bytes.Buffer) }},
+	}
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(s.failed(ctx, "opening the store", err), s.Close())
 	}
@@ -135,5 +145,11 @@ func (s *Store) failed(ctx context.Context, doing string, err error) error {
 			err = fmt.Errorf("%w: %w", ended, err)
 		}
 	}
-	return code.Errorf("%s at %s: %w%s", doing, s.location(), err, remedy)
+	return code.Errorf("%s at %s: %w%s", doing, s.location(), oneLine{err}, remedy)
 }
+
+// oneLine is for go-redis's errors that have a line for each Sentinel.
+type oneLine struct{ error }
+
+func (e oneLine) Error() string { return strings.ReplaceAll(e.error.Error(), "\n", "; ") }
+func (e oneLine) Unwrap() error { return e.error }

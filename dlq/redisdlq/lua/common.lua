@@ -1,17 +1,4 @@
--- The start of every script that works on one sink. A script that needs only
--- the first two keys may be given only those.
---
--- KEYS[1] stream   the records
--- KEYS[2] meta     hash: the last id, the cursor of Lease, counters, writers
--- KEYS[3] large    sorted set, by name alone: "<sortable id> <id> <bytes>" of each large record
--- KEYS[4] leases   hash: lineage -> "<leases that ran out> <holder>"
--- KEYS[5] due      sorted set: each lineage ever leased, by the Unix microsecond
---                  at which its lease or its wait ends
--- KEYS[6] notes    hash: lineage -> note
--- KEYS[7] members  hash: lineage -> its records' ids, unless it is a lone first record
--- KEYS[8] roots    hash: id -> lineage, for each record that is not a first one
-local stream, meta, large, leases, due, notes, members, roots = unpack(KEYS)
-local call = redis.call
+-- Follows keys.lua in all scripts but the plainest Add.
 
 -- Redis cannot undo half a script, so a script that writes asks this first.
 local function wrong_type()
