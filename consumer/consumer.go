@@ -58,8 +58,8 @@ type Consumer struct {
 }
 
 // New returns a Consumer with no subscriptions. It never closes client. Each
-// subscription waits for messages on one connection of its own, outside the
-// client's pool.
+// subscription opens up to two connections of its own, so that waiting for
+// messages takes none from the client's pool.
 func New(client redis.UniversalClient, opts ...Option) *Consumer {
 	p := NewPublisher(client, opts...)
 	c := &Consumer{client: client, publisher: p, log: p.log, gate: newGate(), stopped: make(chan struct{})}

@@ -31,7 +31,7 @@ func (r *runner) fetch(ctx context.Context) {
 		idle, err := f.step(ctx)
 		switch {
 		case ctx.Err() != nil:
-		case errors.Is(err, errRepeated):
+		case errors.Is(err, errReplyLost):
 			f.unsure = true
 		case err != nil:
 			f.unsure = true
@@ -71,7 +71,12 @@ func (f *fetcher) step(ctx context.Context) (idle time.Duration, err error) {
 	}
 	began := time.Now()
 	f.dispatch(h.deliveries)
-	f.await(ctx, func() bool { return f.queued.Load() == 0 })
+	// Behind a handler that has proved quick, the next read overlaps this batch.
+	if f.batch == 0 && len(h.deliveries) == defaultBatch {
+		f.await(ctx, func() bool { return f.queued.Load() <= defaultBatch })
+	} else {
+		f.await(ctx, func() bool { return f.queued.Load() == 0 })
+	}
 	f.resize(len(h.deliveries), time.Since(began))
 	switch {
 	case h.more:

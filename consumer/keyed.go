@@ -20,8 +20,8 @@ const (
 
 const deletedWhilePending = "they were deleted from the stream while pending"
 
-// errRepeated means that the client resent a read whose first reply was lost.
-var errRepeated = errors.New("the reply to a read was lost")
+// errReplyLost means that a read may have taken messages, and nothing else is wrong.
+var errReplyLost = errors.New("the reply to a read was lost")
 
 // keyed is what the stream and list transports share. Their scripts take the
 // same arguments and give the same replies; lua/worker.lua has the legend.
@@ -63,8 +63,6 @@ func appendRefs(args []any, ds []*delivery) []any {
 	return args
 }
 
-func (k *keyed) close() {}
-
 func (k *keyed) take(ctx context.Context, n int) (haul, error) {
 	return k.read(ctx, k.scripts.take, n, k.mode != Reclaim)
 }
@@ -77,15 +75,14 @@ func (k *keyed) read(ctx context.Context, script *redis.Script, args ...any) (ha
 	k.turn++
 	reply, err := script.Run(ctx, k.client, k.keys, append(append(k.args(3), k.turn), args...)...).Slice()
 	if redis.HasErrorPrefix(err, "REPEATED") {
-		return haul{}, errRepeated
+		return haul{}, errReplyLost
 	} else if err != nil {
 		return haul{}, err
 	}
-	number := func(i int) int64 { n, _ := reply[i].(int64); return n }
-	text := func(i int) string { s, _ := reply[i].(string); return s }
+	number := func(i int) int64 { return as[int64](reply[i]) }
 	h := haul{more: number(0) == 1, due: time.Duration(number(1)) * time.Millisecond}
 	k.countLost(number(2), deletedWhilePending)
-	if cursor := text(4); cursor != "" {
+	if cursor := as[string](reply[4]); cursor != "" {
 		select {
 		case <-k.drained: // an older cursor
 		default:
@@ -93,16 +90,27 @@ func (k *keyed) read(ctx context.Context, script *redis.Script, args ...any) (ha
 		k.drained <- cursor
 	}
 	for i := 5; i < len(reply); {
-		f := make(fields, number(i+2))
-		for j := range f {
-			f[j] = text(i + 3 + j)
-		}
-		d := k.decode(text(i), f, int(min(number(i+1), 1<<maxCountBits-1)))
+		f := toFields(reply[i+3:][:number(i+2)])
+		d := k.decode(as[string](reply[i]), f, int(min(number(i+1), 1<<maxCountBits-1)))
 		d.crashed = number(3) == 1
 		h.deliveries = append(h.deliveries, d)
 		i += 3 + len(f)
 	}
 	return h, nil
+}
+
+// as reads a part of a reply whose type the command or script fixes.
+func as[T any](part any) T {
+	value, _ := part.(T)
+	return value
+}
+
+func toFields(parts []any) fields {
+	f := make(fields, len(parts))
+	for i, part := range parts {
+		f[i] = as[string](part)
+	}
+	return f
 }
 
 func (k *keyed) renew(ctx context.Context, ds []*delivery) error {

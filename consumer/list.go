@@ -29,6 +29,7 @@ func newList(r *runner) *list {
 }
 
 func (l *list) open(context.Context) error { return nil }
+func (l *list) close()                     {}
 
 func (l *list) watch(ctx context.Context) {
 	l.watchWith(ctx, func(ctx context.Context, conn *redis.Client, _ string) error {

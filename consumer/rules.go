@@ -41,7 +41,7 @@ func (r *runner) work(ctx context.Context) {
 		}
 	}()
 	for d := range r.inbox {
-		if r.queued.Add(-1) == 0 {
+		if left := r.queued.Add(-1); left == 0 || left == defaultBatch {
 			r.progress.ring()
 		}
 		r.deliver(ctx, d)
@@ -97,7 +97,7 @@ func (r *runner) outcome(ctx context.Context, d *delivery, err error) verdict {
 
 // judge applies the cap and dead-letter rules to a failed delivery, for every form of source.
 func (s *Subscription) judge(d *delivery, err error) verdict {
-	d.failure = errorText(err, d.message())
+	d.failure = errorText(err, d.metadata())
 	s.state.noteError(d.failure)
 
 	hopeless := true

@@ -10,7 +10,8 @@ import (
 // stream is the transport for a consumer group. lua/stream.lua explains how it keeps its state.
 type stream struct {
 	keyed
-	wait *redis.Script
+	wait  *redis.Script
+	burst burst
 }
 
 func newStream(r *runner) *stream {
@@ -46,8 +47,14 @@ func (s *stream) createGroup(ctx context.Context, after string) error {
 	return nil
 }
 
+func (s *stream) close() { s.burst.close() }
+
 func (s *stream) take(ctx context.Context, n int) (haul, error) {
+	if s.burst.active() {
+		return s.burst.take(ctx, s, n)
+	}
 	h, err := s.keyed.take(ctx, n)
+	s.burst.follow(h)
 	if redis.HasErrorPrefix(err, "NOGROUP") {
 		if err := s.createGroup(ctx, "0"); err != nil {
 			return h, err

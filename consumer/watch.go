@@ -25,7 +25,7 @@ type blocker func(ctx context.Context, conn *redis.Client, cursor string) error
 func (k *keyed) watchWith(ctx context.Context, block blocker) {
 	for ctx.Err() == nil {
 		if master, err := masterOf(ctx, k.client, k.source.key); err == nil {
-			k.watchOn(ctx, privateClient(master.Options()), block)
+			k.watchOn(ctx, redis.NewClient(privateOptions(master.Options())), block)
 		}
 		sleep(ctx, pollEvery, nil)
 		k.arrived.ring()
@@ -49,14 +49,15 @@ func (k *keyed) watchOn(ctx context.Context, conn *redis.Client, block blocker) 
 	}
 }
 
-// privateClient opens one connection to the server that o describes. Under
-// Sentinel, o's dialer finds the master.
-func privateClient(o *redis.Options) *redis.Client {
-	return redis.NewClient(&redis.Options{
+// privateOptions are for one connection to the server that o describes, on which
+// no command is ever resent. Under Sentinel, o's dialer finds the master.
+func privateOptions(o *redis.Options) *redis.Options {
+	return &redis.Options{
 		Network: o.Network, Addr: o.Addr, Dialer: o.Dialer, DialTimeout: o.DialTimeout, TLSConfig: o.TLSConfig,
 		Username: o.Username, Password: o.Password, DB: o.DB, ClientName: o.ClientName, OnConnect: o.OnConnect,
 		CredentialsProvider: o.CredentialsProvider, CredentialsProviderContext: o.CredentialsProviderContext,
 		StreamingCredentialsProvider: o.StreamingCredentialsProvider,
-		Protocol:                     2, DisableIdentity: true, PoolSize: 1, MaxRetries: -1, DialerRetries: 1,
-	})
+
+		Protocol: 2, DisableIdentity: true, PoolSize: 1, MaxRetries: -1, DialerRetries: 1,
+	}
 }

@@ -153,11 +153,21 @@ func (e *envelope) address(key string) (reader string, count int) {
 }
 
 func (e *envelope) message() sink.Message {
+	m := e.metadata()
+	if e.foreign != nil {
+		m.Body = foreignBody(e.foreign)
+	} else {
+		body, _ := e.own.get(payloadField)
+		m.Body = []byte(body)
+	}
+	return m
+}
+
+// metadata is the message without its body.
+func (e *envelope) metadata() sink.Message {
 	m := sink.Message{ID: e.id}
 	for name, value := range e.own.all() {
 		switch {
-		case name == payloadField:
-			m.Body = []byte(value)
 		case name == subjectField:
 			m.Subject = value
 		case strings.HasPrefix(name, headerPrefix):
@@ -165,9 +175,6 @@ func (e *envelope) message() sink.Message {
 		case strings.HasPrefix(name, recipientPrefix):
 			put(&m.Recipient, name[len(recipientPrefix):], value)
 		}
-	}
-	if e.foreign != nil {
-		m.Body = foreignBody(e.foreign)
 	}
 	return m
 }

@@ -22,14 +22,16 @@ local reply, top = {0, -1, 0, 0, ''}, 5
 local taken, bytes, largest = 0, 0, 0
 
 local function give(ref, count, strings)
-  local size = 0
-  reply[top + 1], reply[top + 2], reply[top + 3] = ref, count, #strings
-  top = top + 3
-  for i = 1, #strings do
-    reply[top + i] = strings[i]
-    size = size + #strings[i]
+  local out, at, n, size = reply, top + 3, #strings, 0
+  out[at - 2] = ref
+  out[at - 1] = count
+  out[at] = n
+  for i = 1, n do
+    local s = strings[i]
+    out[at + i] = s
+    size = size + #s
   end
-  top, taken, bytes = top + #strings, taken + 1, bytes + size
+  top, taken, bytes = at + n, taken + 1, bytes + size
   if size > largest then largest = size end
 end
 
