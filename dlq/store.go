@@ -26,7 +26,9 @@ import (
 //
 // A store keeps no slice that it is given, and does not touch one that it has
 // returned. It may assume valid sink names, no repeated ids in a batch, and
-// batches of 1 to MaxBatch. Durations run on the store's own clock.
+// batches of 1 to MaxBatch. To a call that names a sink, another sink's ids do
+// not exist. Durations run on the store's own clock. After reopening, a lease
+// either still holds or counts as run out.
 type Store interface {
 	// Add appends records to one sink's log and returns their ids, in order.
 	// Ids grow within a sink, in the order in which records become visible,
@@ -226,7 +228,7 @@ type Stats struct {
 	// Identity is equal for two stores exactly when they share their records.
 	Identity  string
 	Retention Retention
-	// Sinks is sorted by name. A sink that never had a record may be left out.
+	// Sinks is sorted by name, bytewise. A sink that never had a record may be left out.
 	Sinks []SinkStats
 	// Warnings are risks to the stored data. Stat of one sink may leave them out.
 	Warnings []string
@@ -242,6 +244,6 @@ type SinkStats struct {
 	Trimmed int64
 	// Hourly counts the records added, whether or not they remain, by the hour
 	// of their At (Unix seconds / 3600). It is exact for the present hour and
-	// the 24 before it. Other hours may be missing, and do not pile up.
+	// the 24 before it. Other hours, past or future, may be missing, and do not pile up.
 	Hourly map[int64]int64
 }

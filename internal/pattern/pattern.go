@@ -24,7 +24,7 @@ func Append(dst []byte, text string) []byte {
 			end, class = wordAt(text, at)
 		}
 		word := text[at:end]
-		keep := true
+		var keep bool
 		switch {
 		case class == digit && isStatus(word):
 			switch statusOdds(word, previous, text[:at], text[end:]) {
