@@ -118,14 +118,15 @@ func (c *conn) doAll(ctx context.Context, calls ...*call) error {
 }
 
 // send makes one round trip, and a second for scripts that the server has forgotten.
-func send(ctx context.Context, client redis.UniversalClient, calls []*call) {
-	if len(calls) == 1 {
+func send(ctx context.Context, client redis.UniversalClient, calls []*call, then ...redis.Cmder) {
+	if len(calls) == 1 && len(then) == 0 {
 		calls[0].SetErr(client.Process(ctx, calls[0].Cmd))
 	} else {
 		pipe := client.Pipeline()
 		for _, c := range calls {
 			_ = pipe.Process(ctx, c.Cmd) // only queues
 		}
+		_ = pipe.BatchProcess(ctx, then...)
 		_, _ = pipe.Exec(ctx) // each call keeps its error
 	}
 	var again []*call

@@ -126,6 +126,7 @@ func survive(t *testing.T, s dlq.Store, fault func()) {
 	ids := add(t, s, first)
 	ids = append(ids, failReplay(t, s, ids[1]))
 	check(t, s.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, IDs: ids[:1]}))
+	wantLog(t, s, ids[1:]...)
 	fault()
 	eventually(t, func() error {
 		added, err := s.Add(t.Context(), second)

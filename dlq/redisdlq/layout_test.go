@@ -33,7 +33,7 @@ func TestStoredData(t *testing.T) {
 		"old bookkeeping is swept":    testSweep,
 		"large entries":               testLargeEntries,
 		"batches past Lua's limits":   testHugeLineage,
-		"an Add is one round trip":    testOneRoundTrip,
+		"Add and Scan take one trip":  testOneRoundTrip,
 	} {
 		t.Run(name, func(t *testing.T) {
 			check(t, admin.FlushAll(t.Context()).Err())
@@ -231,8 +231,11 @@ func testLargeEntries(t *testing.T, url string, admin redis.UniversalClient) {
 	const size = 16 << 20
 	s := open(t, url+"?read_timeout=1m")
 	var ids []dlq.ID
-	for range 3 {
-		ids = slices.Concat(ids, add(t, s, request(2, 1)), add(t, s, request(1, size)))
+	for i := range 3 {
+		if ids = append(ids, add(t, s, request(2, 1))...); i == 0 {
+			wantLog(t, s, ids...) // The store has seen the sink with no large record.
+		}
+		ids = append(ids, add(t, s, request(1, size))...)
 	}
 	for reverse, want := range map[bool]int{false: 3, true: 1} {
 		before := counter(t, admin, "total_net_output_bytes")
@@ -263,12 +266,18 @@ func testHugeLineage(t *testing.T, url string, admin redis.UniversalClient) {
 }
 
 func testOneRoundTrip(t *testing.T, url string, admin redis.UniversalClient) {
-	s := open(t, url)
+	s, scan := open(t, url), dlq.ScanRequest{Sink: sinkName, Reverse: true, Limit: 9, MaxBytes: plenty}
 	add(t, s, request(1, 1))
+	ids := add(t, s, request(1, 1))
+	_, _, err := s.Scan(t.Context(), scan)
+	check(t, err)
 	before := counter(t, admin, "total_writes_processed")
+	if records, _, err := s.Scan(t.Context(), scan); err != nil || len(records) != 2 || records[0].ID != ids[0] {
+		t.Errorf("Scan = %v, %v", records, err)
+	}
 	add(t, s, request(3, 1))
 	// The reply to the first INFO counts too.
-	if replies := counter(t, admin, "total_writes_processed") - before - 1; replies != 1 {
-		t.Errorf("Redis answered %d times", replies)
+	if replies := counter(t, admin, "total_writes_processed") - before - 1; replies != 2 {
+		t.Errorf("Redis answered %d times for two calls", replies)
 	}
 }

@@ -29,7 +29,9 @@ type Store struct {
 	scripts  scripts
 	registry registry
 	buffers  sync.Pool // of *bytes.Buffer
-	closed   atomic.Bool
+	// smallBelow has, by sink, a dlq.ID below which no record is large.
+	smallBelow sync.Map
+	closed     atomic.Bool
 }
 
 var _ dlq.Store = (*Store)(nil)

@@ -1,0 +1,153 @@
+package redisdlq
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/parsec/parsec/dlq"
+)
+
+// Scan implements [dlq.Store].
+func (s *Store) Scan(ctx context.Context, req dlq.ScanRequest) (records []dlq.Record, more bool, err error) {
+	if err := s.ready(ctx); err != nil {
+		return nil, false, err
+	}
+	// A page is empty before the end only if its entries were just deleted, or a guess failed.
+	for more = true; more && len(records) == 0; {
+		if records, more, err = s.scan(ctx, &req); err != nil {
+			return nil, false, s.failed(ctx, fmt.Sprintf("reading the queue of sink %q", req.Sink), err)
+		}
+	}
+	return records, more, nil
+}
+
+// scan reads a page, and narrows req to what lies past the point where it had to stop.
+//
+// XRANGE has no bound in bytes, so a script first says how far it is safe to read.
+// But records never change, so a range once seen to have no large one is read in
+// the same round trip, on the guess that it holds the page.
+func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.Record, more bool, err error) {
+	keys := s.keys(req.Sink)
+	plan := s.scripts.plan.call(ctx, keys, bound(req.After, "", ""), bound(req.Before, "", ""), req.Reverse, req.Limit, req.MaxBytes)
+	lookUp := s.lookUp(ctx, req.Sink)
+	guess, guessed := *req, false
+	if id, known := s.smallBelow.Load(req.Sink); known {
+		if below := id.(dlq.ID); req.Before.IsZero() || below.Compare(req.Before) < 0 {
+			guess.Before = below
+		}
+		records, guessed = s.readRaw(ctx, req.Sink, rangeLine(keys, &guess, ""), plan, lookUp)
+		if !guessed || plan.Err() != nil {
+			s.smallBelow.Delete(req.Sink)
+			return nil, true, nil
+		}
+	} else if err := s.conn.doAll(ctx, plan, lookUp); err != nil {
+		return nil, false, err
+	}
+	reply, err := plan.Slice()
+	if err != nil {
+		return nil, false, err
+	}
+	stop, more, hasNotes := text(reply[0]), integer(reply[1]) == 1, integer(reply[2]) == 1
+
+	whole := guess.Before == req.Before || !req.Reverse && len(records) > req.Limit
+	if newest, err := dlq.ParseID(text(reply[3])); err == nil && newest.N < math.MaxInt64 {
+		s.smallBelow.Store(req.Sink, dlq.ID{MS: newest.MS, N: newest.N + 1})
+		whole = whole || newest.Compare(guess.Before) < 0
+	} else {
+		s.smallBelow.Delete(req.Sink)
+	}
+	if !guessed || !whole || stop != "" {
+		if records, err = s.readRange(ctx, req.Sink, rangeLine(keys, req, stop)); err != nil {
+			return nil, false, err
+		}
+	}
+	if len(records) == 0 {
+		if more && req.Reverse {
+			req.Before, err = dlq.ParseID(stop)
+		} else if more {
+			req.After, err = dlq.ParseID(stop)
+		}
+		return nil, more, err
+	}
+
+	n := 0
+	for size := 0; n < min(len(records), req.Limit) && size < req.MaxBytes; n++ {
+		size += len(records[n].Data)
+	}
+	records, more = records[:n], more || n < len(records)
+	if req.Notes && hasNotes {
+		if err := s.readNotes(ctx, keys[notesKey], records); err != nil {
+			return nil, false, err
+		}
+	}
+	return records, more, s.restore(ctx, req.Sink, lookUp)
+}
+
+// rangeLine is the command that reads req's range as far as stop, if that is set.
+// It asks for one record more than the limit, to learn whether there are more.
+func rangeLine(keys []string, req *dlq.ScanRequest, stop string) []any {
+	name, from, to := "xrange", bound(req.After, "(", "-"), bound(req.Before, "(", "+")
+	if req.Reverse {
+		name, from, to = "xrevrange", to, from
+	}
+	return []any{name, keys[streamKey], from, cmp.Or(stop, to), "count", req.Limit + 1}
+}
+
+// bound writes one end of a range.
+func bound(id dlq.ID, mark, none string) string {
+	if id.IsZero() {
+		return none
+	}
+	return mark + id.String()
+}
+
+// readRaw sends a range command after some calls. It does not say why it failed:
+// go-redis retries, and follows a redirection, only where it decodes the reply.
+func (s *Store) readRaw(ctx context.Context, sink string, line []any, calls ...*call) (records []dlq.Record, ok bool) {
+	var raw []byte
+	err := s.conn.await(ctx, func() error {
+		// A reply grows in a buffer that is reused, and is copied once at its final size.
+		buf := s.buffers.Get().(*bytes.Buffer)
+		defer s.buffers.Put(buf)
+		buf.Reset()
+		read := redis.NewRawWriteToCmd(ctx, buf, line...)
+		send(ctx, s.conn.client, calls, read)
+		raw = bytes.Clone(buf.Bytes())
+		return read.Err()
+	})
+	if err != nil || len(raw) == 0 || raw[0] != '*' {
+		return nil, false
+	}
+	return (&decoder{sink: sink}).records(raw), true
+}
+
+func (s *Store) readRange(ctx context.Context, sink string, line []any) ([]dlq.Record, error) {
+	records, ok := s.readRaw(ctx, sink, line)
+	if ok {
+		return records, nil
+	}
+	reply, err := s.conn.do(ctx, command(ctx, line...))
+	for _, g := range (&decoder{sink: sink}).grants(reply) {
+		records = append(records, g.Record)
+	}
+	return records, err
+}
+
+func (s *Store) readNotes(ctx context.Context, key string, records []dlq.Record) error {
+	line := append(make([]any, 0, 2+len(records)), "hmget", key)
+	for i := range records {
+		line = append(line, records[i].Root().String())
+	}
+	notes, err := s.conn.do(ctx, command(ctx, line...))
+	for i, note := range list(notes) {
+		if note != nil {
+			records[i].Note = []byte(text(note))
+		}
+	}
+	return err
+}
