@@ -150,6 +150,38 @@ func TestLostReplies(t *testing.T) {
 	}
 }
 
+// With workers coming and going cleanly, each message succeeds exactly once.
+func TestManyWorkersWithRestarts(t *testing.T) {
+	t.Parallel()
+	client := connect(t, testserver.Redis(t).URL)
+	each(t, "", client, []shape{copying, list}, func(s *scene) {
+		const n = 3000
+		s.publish(named(numbers(n)...)...)
+		done := &recorder{}
+		succeed := done.answering(nil)
+		h := func(ctx context.Context, m sink.Message) error {
+			if consumer.DeliveryFrom(ctx).Attempt < 3 {
+				return errDeclined
+			}
+			return succeed(ctx, m)
+		}
+		steady := consumer.New(client, s.options...)
+		s.subscribe(steady, s.source(s.key), h).MaxAttempts(3).Concurrency(8)
+		start(s, steady)
+		for _, batch := range []int{1, 7, 1000} {
+			s.renew()
+			s.handle(h).MaxAttempts(3).BatchSize(batch).Concurrency(3)
+			stop := s.start()
+			eventually(s, "it has worked", func() bool { return s.seen.count() > 0 || done.count() >= n })
+			stop()
+		}
+		done.await(s, n)
+		s.until("nothing is left", func(st consumer.Status) bool { return st.Backlog+st.Pending+st.Delayed == 0 })
+		equal(s, "successes", done.count(), n)
+		equal(s, "distinct ones", len(ids(done)), n)
+	})
+}
+
 // survive runs all forms at once, with every other message failing, across a fault.
 func survive(t *testing.T, client redis.UniversalClient, fault func(), opts ...consumer.Option) {
 	const n = 40
@@ -255,7 +287,8 @@ func TestMemoryIsBoundedInBytes(t *testing.T) {
 			}
 			var peak atomic.Uint64
 			count := 0
-			s.sub = s.subscribe(s.consumer, s.source(s.key), func(context.Context, sink.Message) error {
+			s.sub = s.subscribe(s.consumer, s.source(s.key), func(ctx context.Context, _ sink.Message) error {
+				equal(t, "attempt", consumer.DeliveryFrom(ctx).Attempt, 1)
 				if count++; count > small && count%10 == 1 {
 					var stats runtime.MemStats
 					runtime.GC()
@@ -265,7 +298,7 @@ func TestMemoryIsBoundedInBytes(t *testing.T) {
 				return nil
 			})
 			s.start()
-			s.settled(small + large)
+			equal(t, "handled", s.settled(small+large).Handled, small+large)
 			client.Del(t.Context(), s.key)
 			if peak.Load() > 80<<20 {
 				t.Errorf("the heap reached %d MiB", peak.Load()>>20)

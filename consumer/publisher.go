@@ -76,7 +76,10 @@ func (p *Publisher) check(to Source) error {
 
 // send is write for a caller to whom an unreceived message is an error.
 func (p *Publisher) send(ctx context.Context, to Source, audience string, letters []fields) error {
-	unreceived, err := p.write(ctx, to, audience, letters)
+	w := p.borrow()
+	defer p.giveBack(w)
+	w.turn++
+	unreceived, err := p.write(ctx, w, to, audience, letters)
 	if err == nil && unreceived > 0 {
 		err = ErrUnreceived
 	}
@@ -86,9 +89,10 @@ func (p *Publisher) send(ctx context.Context, to Source, audience string, letter
 	return nil
 }
 
-// write adds packed letters to a stream, list or channel. An audience is a
-// second channel that must have a subscriber for a letter to count as received.
-func (p *Publisher) write(ctx context.Context, to Source, audience string, letters []fields) (unreceived int64, err error) {
+// write adds packed letters to a stream or list, unless w's turn has done so
+// already, or to a channel. An audience is a second channel that must have a
+// subscriber for a letter to count as received.
+func (p *Publisher) write(ctx context.Context, w *writer, to Source, audience string, letters []fields) (unreceived int64, err error) {
 	to.group = ""
 	if to.form == channelForm {
 		args := []any{to.key, audience}
@@ -97,9 +101,6 @@ func (p *Publisher) write(ctx context.Context, to Source, audience string, lette
 		}
 		return p.publish.Run(ctx, p.client, []string{to.own("route")}, args...).Int64()
 	}
-	w := p.borrow()
-	defer p.giveBack(w)
-	w.turn++
 	keys, args := []string{to.key, to.own("turn:" + w.name)}, []any{w.turn, string(to.form)}
 	for _, letter := range letters {
 		args = letter.appendTo(args)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime/debug"
 	"strings"
 	"time"
 	"unicode"
@@ -73,7 +74,9 @@ func (r *runner) deliver(ctx context.Context, d *delivery) {
 	outcome, returned := interrupted, false
 	defer func() {
 		if !returned {
-			outcome = r.outcome(ctx, d, fmt.Errorf("%w: %v", errPanic, recover()))
+			err := fmt.Errorf("%w: %v", errPanic, recover())
+			r.log.Error("the handler panicked", "error", errorText(err, d.metadata()), "stack", string(debug.Stack()))
+			outcome = r.outcome(ctx, d, err)
 		}
 		r.route(d, outcome)
 	}()

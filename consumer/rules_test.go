@@ -297,5 +297,16 @@ func TestRules(t *testing.T) {
 // On a cluster a source and its dead-letter name are nearly always in different slots.
 func TestRulesOnCluster(t *testing.T) {
 	t.Parallel()
-	checkRules(t, connect(t, testserver.RedisCluster(t, 0).URL))
+	client := connect(t, testserver.RedisCluster(t, 0).URL)
+	checkRules(t, client)
+	each(t, "a dead letter that no replica confirms is written once and not acknowledged", client, []shape{copying}, func(s *scene) {
+		s.publish(named("a")...)
+		s.consumer = consumer.New(client, append(s.options, consumer.WithReplicas(1, time.Millisecond))...)
+		s.handle(always(errDeclined)).DeadLetter(s.dead)
+		s.start()
+		first := s.until("the write fails", func(st consumer.Status) bool { return strings.Contains(st.LastError, "replicas") })
+		again := s.until("it fails again", func(st consumer.Status) bool { return st.LastErrorAt.After(first.LastErrorAt) })
+		equal(s, "pending", again.Pending, 1)
+		equal(s, "dead letters", client.XLen(s.Context(), s.dead).Val(), 1)
+	})
 }

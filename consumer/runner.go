@@ -28,6 +28,8 @@ type runner struct {
 	transport transport
 	// readers are the addresses of the copies that this run handles.
 	readers []string
+	// writer belongs to the lane of spent messages.
+	writer writer
 
 	inbox                chan *delivery
 	acks, retries, spent chan *delivery
@@ -51,6 +53,7 @@ func newRunner(s *Subscription) *runner {
 		Subscription: s, name: rand.Text(), log: s.consumer.log.With("subscription", s.source.String()),
 		arrived: newBell(), progress: newBell(), began: time.Now(), hand: map[*delivery]struct{}{},
 	}
+	r.writer.name = rand.Text()
 	// Each can hold every message in hand, so no send on them blocks.
 	for _, lane := range []*chan *delivery{&r.inbox, &r.acks, &r.retries, &r.spent} {
 		*lane = make(chan *delivery, r.window())

@@ -125,7 +125,15 @@ func (r *runner) writeLetters(ctx context.Context, to Source, ds []*delivery) er
 	for i, d := range ds {
 		letters[i] = d.letter
 	}
-	unreceived, err := r.consumer.publisher.write(ctx, to, "", letters)
+	// Another try at the same letters keeps its turn. Otherwise a replica that
+	// stays away would have them written again on every try.
+	if to.form != channelForm && slices.ContainsFunc(ds, func(d *delivery) bool { return !d.offered }) {
+		r.writer.turn++
+		for _, d := range ds {
+			d.offered = true
+		}
+	}
+	unreceived, err := r.consumer.publisher.write(ctx, &r.writer, to, "", letters)
 	if unreceived > 0 {
 		r.state.unreceived.Add(unreceived)
 		r.log.Warn("nobody received a PUBLISH", "channel", to.key, "count", unreceived)

@@ -118,6 +118,18 @@ func TestSources(t *testing.T) {
 		equal(s, "backlog", s.status().Backlog, 1)
 		equal(s, "entries", client.XLen(s.Context(), s.key).Val(), 2)
 	})
+	each(t, "with no cap or dead letter, a crashing message waits the longest backoff", client, []shape{copying}, func(s *scene) {
+		s.publish(named("a")...)
+		s.abandon()
+		claim := redis.XClaimArgs{Stream: s.key, Group: group, Consumer: "parsec:dead:alone", Messages: []string{s.pending()[0].ID}}
+		must(client.XClaim(s.Context(), &claim).Result())
+		s.handle(nil).MinIdle(minIdle).Backoff(retrier.Config{BaseBackoff: time.Millisecond, MaxBackoff: time.Hour})
+		s.start()
+		s.until("it waits", func(st consumer.Status) bool { return st.Delayed == 1 })
+		due := client.ZRangeWithScores(s.Context(), "{"+s.key+"}:parsec:billing:waiting", 0, 0).Val()[0].Score
+		equal(s, "it is due in about an hour", time.Until(time.UnixMilli(int64(due))) > 40*time.Minute, true)
+		equal(s, "deliveries", s.seen.count(), 0)
+	})
 	each(t, "an abandoned entry that is trimmed is lost", client, streams, func(s *scene) {
 		s.publish(named("a", "b")...)
 		s.abandon()

@@ -105,15 +105,15 @@ func (s *Subscription) Status(ctx context.Context) Status {
 func (s *Subscription) measure(ctx context.Context, status *Status) error {
 	client, source := s.consumer.client, s.source
 	err := source.check(client)
+	if err != nil {
+		return err
+	}
 	count := func(total *int64, command func(context.Context, string) *redis.IntCmd, key string) {
 		if err == nil {
 			var n int64
 			n, err = command(ctx, key).Result()
 			*total += n
 		}
-	}
-	if err != nil {
-		return err
 	}
 	length := client.LLen
 	switch source.form {

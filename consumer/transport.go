@@ -68,6 +68,8 @@ type delivery struct {
 	reason  retrier.Reason
 	failure string
 	letter  fields // packed
+	// offered means that a write of the letter has been tried.
+	offered bool
 }
 
 // newDelivery opens a message that Redis has handed out count times.

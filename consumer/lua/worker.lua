@@ -61,9 +61,9 @@ local function noteDue(schedule)
   if reply[DUE] < 0 or wait < reply[DUE] then reply[DUE] = wait end
 end
 
--- A due time is rounded up, so that no retry is early.
+-- Both now and ms were rounded down, and no retry may be early.
 local function after(ms)
-  return now + ms + 1
+  return now + ms + 2
 end
 
 local function delay(ref, ms, copy)
