@@ -3,8 +3,8 @@ package service
 import (
 	"context"
 	"io"
+	"maps"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -33,13 +33,25 @@ func (l *local) Status(ctx context.Context) (Status, error) {
 		return err
 	})
 	if l.reports != nil {
-		s.Reporters = append(s.Reporters, l.reports(ctx)...)
+		s.Reporters = completeReports(l.reports(ctx))
 	}
 	if err := both.Wait(); err != nil {
 		s.StoreError = errcode.Line(err)
 	}
 	s.Healthy = s.StoreError == "" && !slices.ContainsFunc(s.Reporters, func(r Report) bool { return !r.Healthy })
 	return s, nil
+}
+
+// completeReports returns reports with nothing that JSON would write as null.
+func completeReports(reports []Report) []Report {
+	complete := make([]Report, len(reports))
+	for i, r := range reports {
+		complete[i] = r
+		complete[i].Gauges, complete[i].Counters = map[string]int64{}, map[string]int64{}
+		maps.Copy(complete[i].Gauges, r.Gauges)
+		maps.Copy(complete[i].Counters, r.Counters)
+	}
+	return complete
 }
 
 func (l *local) Limits(context.Context) (Limits, error) {
@@ -55,7 +67,7 @@ func (l *local) Publish(ctx context.Context, to Target, m sink.Message) (Publish
 	result := Published{Outcome: r.Outcome, Attempts: r.Attempts, MessageID: r.MessageID, ID: r.ItemID, Reason: r.Reason}
 	if r.Err != nil {
 		text := r.Err.Error()
-		result.LastError = strings.ToValidUTF8(text[:min(len(text), dlq.MaxErrorBytes)], "\uFFFD")
+		result.LastError = validText(text[:min(len(text), dlq.MaxErrorBytes)])
 	}
 	return result, err
 }

@@ -1,16 +1,204 @@
 package service
 
-import "github.com/parsec/parsec/internal/errcode"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
+	pb "github.com/parsec/parsec/proto/parsec/v1"
+	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
+	"github.com/parsec/parsec/sink"
+)
 
 // Remote is a Service on a server.
-type Remote struct{ Service }
-
-// Dial returns a client of the server at address: a URL, with any path prefix,
-// or host:port for plain HTTP. If caFile is not empty, it names the PEM
-// certificates to trust. No connection is made until the first call.
-func Dial(address, token, caFile string) (*Remote, error) {
-	return nil, errcode.Unavailable.Errorf("the RPC client is not built yet")
+type Remote struct {
+	client        parsecv1connect.ParsecServiceClient
+	transport     *http.Transport
+	authorization string
 }
 
-// Close closes the idle connections.
-func (r *Remote) Close() error { return nil }
+func request[T any](r *Remote, in *T) *connect.Request[T] {
+	req := connect.NewRequest(in)
+	req.Header().Set("Authorization", r.authorization)
+	return req
+}
+
+// readWithin bounds a read that scans nothing, so that a stalled server cannot hang its caller.
+const readWithin = time.Minute
+
+// read makes a unary call that changes nothing.
+func read[In, Out any, P message[Out]](ctx context.Context, r *Remote, scans bool,
+	method func(context.Context, *connect.Request[In]) (*connect.Response[Out], error), in *In,
+) (P, error) {
+	if !scans {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, readWithin)
+		defer cancel()
+	}
+	return received[Out, P](method(ctx, request(r, in)))
+}
+
+// Status implements Service.
+func (r *Remote) Status(ctx context.Context) (Status, error) {
+	s, err := recast[Status](read(ctx, r, false, r.client.Status, &pb.StatusRequest{}))
+	// Protobuf does not tell empty from nil, and JSON does.
+	s.Sinks, s.Warnings = append([]parsec.SinkStatus{}, s.Sinks...), append([]string{}, s.Warnings...)
+	s.Reporters = completeReports(s.Reporters)
+	return s, err
+}
+
+// Limits implements Service.
+func (r *Remote) Limits(ctx context.Context) (Limits, error) {
+	w, err := read(ctx, r, false, r.client.Limits, &pb.LimitsRequest{})
+	return Limits{MaxBodyBytes: int(w.MaxBodyBytes), MaxLineBytes: int(w.MaxLineBytes)}, err
+}
+
+// Publish implements Service.
+func (r *Remote) Publish(ctx context.Context, to Target, m sink.Message) (Published, error) {
+	method := r.client.Publish
+	if to.Async {
+		method = r.client.Enqueue
+	}
+	in := messageToWire(m)
+	in.Sink = to.Sink
+	w, err := change(ctx, r, method, in)
+	return publishedFromWire(w), err
+}
+
+// requestBytes is the size past which a batch is split. It keeps a request
+// within a server's smallest limit, and within maxValues.
+const requestBytes = 4 * maxValues
+
+// PublishBatch implements Service.
+func (r *Remote) PublishBatch(ctx context.Context, to Target, messages []sink.Message) ([]Published, error) {
+	if err := checkBatch(len(messages)); err != nil {
+		return nil, err
+	}
+	results := make([]Published, 0, len(messages))
+	for _, part := range splitBatch(messages) {
+		w, err := &pb.PublishBatchResponse{}, errNotSent
+		if ctx.Err() == nil {
+			w, err = change(ctx, r, r.client.PublishBatch, &pb.PublishBatchRequest{Sink: to.Sink, Async: to.Async, Messages: part})
+		}
+		if err == nil && len(w.Results) != len(part) {
+			err = errcode.Unavailable.Errorf("the server gave %d results for %d messages", len(w.Results), len(part))
+		}
+		oversized := len(part) == 1 && errors.Is(err, errcode.InvalidArgument)
+		if err != nil && len(results) == 0 && !oversized && ctx.Err() == nil {
+			return nil, err
+		}
+		for i := range part {
+			if err != nil {
+				results = append(results, Published{Err: err})
+			} else {
+				results = append(results, publishedFromWire(w.Results[i]))
+			}
+		}
+	}
+	return results, nil
+}
+
+// splitBatch returns at least one part. A large message has one to itself.
+func splitBatch(messages []sink.Message) (parts [][]*pb.PublishRequest) {
+	var part []*pb.PublishRequest
+	total := 0
+	for _, m := range messages {
+		w := messageToWire(m)
+		size := proto.Size(w)
+		if len(part) > 0 && total+size > requestBytes {
+			parts, part, total = append(parts, part), nil, 0
+		}
+		part, total = append(part, w), total+size
+	}
+	return append(parts, part)
+}
+
+// List implements Service.
+func (r *Remote) List(ctx context.Context, from Selection, limit int, cursor string) (dlq.Page, error) {
+	in := &pb.DlqListRequest{Sink: from.Sink, Filter: filterToWire(from.Filter), Outbox: from.Outbox, Limit: int64(limit), Cursor: cursor}
+	w, err := read(ctx, r, !from.Filter.IsZero(), r.client.DlqList, in)
+	if err != nil {
+		return dlq.Page{}, err
+	}
+	items, err := itemsFromWire(w.Items)
+	return dlq.Page{Items: items, NextCursor: w.NextCursor}, err
+}
+
+// Count implements Service.
+func (r *Remote) Count(ctx context.Context, from Selection) (int64, error) {
+	w, err := read(ctx, r, !from.Filter.IsZero(), r.client.DlqCount, selectionToWire(from))
+	return w.Count, err
+}
+
+// Causes implements Service.
+func (r *Remote) Causes(ctx context.Context, from Selection) (dlq.Causes, error) {
+	c, err := recast[dlq.Causes](read(ctx, r, true, r.client.DlqCauses, selectionToWire(from)))
+	c.Causes = append([]dlq.Cause{}, c.Causes...)
+	return c, err
+}
+
+// Show implements Service.
+func (r *Remote) Show(ctx context.Context, id string) (Shown, error) {
+	w, err := read(ctx, r, false, r.client.DlqShow, &pb.DlqShowRequest{Id: id})
+	if err != nil {
+		return Shown{}, err
+	}
+	item, err := itemFromWire(w.Item)
+	lineage, lineageErr := itemsFromWire(w.Lineage)
+	return Shown{Item: item, Lineage: lineage}, cmp.Or(err, lineageErr)
+}
+
+// Replay implements Service.
+func (r *Remote) Replay(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
+	return recast[dlq.Replayed](change(ctx, r, r.client.DlqReplay, &pb.DlqReplayRequest{Id: id, Edit: editToWire(edit)}))
+}
+
+// Discard implements Service.
+func (r *Remote) Discard(ctx context.Context, id string, lineage bool) (dlq.Discarded, error) {
+	return recast[dlq.Discarded](change(ctx, r, r.client.DlqDiscard, &pb.DlqDiscardRequest{Id: id, Lineage: lineage}))
+}
+
+// ReplayAll implements Service.
+func (r *Remote) ReplayAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
+	return r.bulk(ctx, b, r.client.DlqReplayAllStream)
+}
+
+// DiscardAll implements Service.
+func (r *Remote) DiscardAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
+	return r.bulk(ctx, b, r.client.DlqDiscardAllStream)
+}
+
+// bulk returns the latest summary that it got, even beside an error.
+func (r *Remote) bulk(ctx context.Context, b dlq.Bulk,
+	method func(context.Context, *connect.Request[pb.BulkRequest]) (*connect.ServerStreamForClient[pb.BulkProgress], error),
+) (summary dlq.Summary, _ error) {
+	c, err := r.begin(ctx)
+	if err != nil {
+		return summary, err
+	}
+	defer c.end()
+	req := connect.NewRequest(bulkToWire(b))
+	c.sign(req.Header())
+	stream, err := method(c.ctx, req)
+	if err != nil {
+		return summary, c.explain(fromRPC(err))
+	}
+	defer stream.Close()
+	for stream.Receive() {
+		if summary, err = recast[dlq.Summary](stream.Msg().Summary, nil); err != nil {
+			return summary, err
+		}
+		if b.Progress != nil && !stream.Msg().Final {
+			b.Progress(summary)
+		}
+	}
+	return summary, c.explain(fromRPC(stream.Err()))
+}

@@ -1,0 +1,104 @@
+package admin
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
+)
+
+const (
+	// stride is how much of a body must move within each time limit.
+	stride = 64 << 10
+	// writeTimeout is how long a client may leave a part of its reply unread.
+	writeTimeout = time.Minute
+	// uploadPatience multiplies BodyTimeout for an import, which may come from a pipe.
+	uploadPatience = 12
+)
+
+// pace cuts off a client that sends or reads too slowly. It sets no limit on
+// the whole call, since a bulk run or an export may rightly take hours.
+// Deadlines have no effect under a ResponseWriter that hides them.
+func pace(w http.ResponseWriter, r *http.Request, timeout time.Duration) (*pacedWriter, *http.Request) {
+	control := http.NewResponseController(w)
+	if r.ContentLength != 0 {
+		body := &pacedBody{ReadCloser: r.Body, control: control, timeout: timeout}
+		body.extend()
+		r = r.WithContext(r.Context())
+		r.Body = body
+	}
+	return &pacedWriter{w, control}, r
+}
+
+type pacedBody struct {
+	io.ReadCloser
+	control *http.ResponseController
+	timeout time.Duration
+	due     int // bytes left of this stride
+	ended   bool
+}
+
+func (b *pacedBody) extend() {
+	b.due = stride
+	_ = b.control.SetReadDeadline(time.Now().Add(b.timeout))
+}
+
+func (b *pacedBody) Read(p []byte) (int, error) {
+	if b.due <= 0 && !b.ended {
+		b.extend()
+	}
+	n, err := b.ReadCloser.Read(p)
+	b.due -= n
+	switch {
+	case errors.Is(err, io.EOF):
+		b.ended = true
+		_ = b.control.SetReadDeadline(time.Time{})
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = service.RPCErrorAs(connect.CodeDeadlineExceeded,
+			errcode.InvalidArgument.Errorf("the request came too slowly: each 64 KiB must arrive within %s", b.timeout))
+	}
+	return n, err
+}
+
+type pacedWriter struct {
+	http.ResponseWriter
+	control *http.ResponseController
+}
+
+func (w *pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *pacedWriter) WriteHeader(status int) {
+	// Connect's own refusals of a malformed request come without a code.
+	if status == http.StatusBadRequest && w.Header().Get(service.CodeHeader) == "" {
+		w.Header().Set(service.CodeHeader, string(errcode.InvalidArgument))
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *pacedWriter) Write(p []byte) (total int, _ error) {
+	defer w.rest()
+	for chunk := range slices.Chunk(p, 4*stride) {
+		w.hurry()
+		n, err := w.ResponseWriter.Write(chunk)
+		if total += n; err != nil {
+			return total, err
+		}
+	}
+	return total, nil
+}
+
+func (w *pacedWriter) Flush() {
+	defer w.rest()
+	w.hurry()
+	_ = w.control.Flush() // the next Write reports a failure
+}
+
+func (w *pacedWriter) hurry() { _ = w.control.SetWriteDeadline(time.Now().Add(writeTimeout)) }
+func (w *pacedWriter) rest()  { _ = w.control.SetWriteDeadline(time.Time{}) }

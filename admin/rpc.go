@@ -1,0 +1,141 @@
+package admin
+
+import (
+	"math"
+	"mime"
+	"net/http"
+	"strings"
+
+	"connectrpc.com/connect"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/parsec/parsec/admin/internal/auth"
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
+)
+
+const rpcPrefix = "/" + parsecv1connect.ParsecServiceName + "/"
+
+// shape is what a method's request carries.
+type shape int
+
+const (
+	query    shape = iota // a few fields
+	messages              // one message or more
+	upload                // an import, which is not kept in memory
+	signal                // an Interrupt, which must get through to a busy server
+)
+
+type policy struct {
+	roles auth.Role
+	shape shape
+}
+
+// policyOf gives no role to a method that it does not name.
+func policyOf(method string) policy {
+	switch method {
+	case "Status", "DlqList", "DlqCount", "DlqCauses", "DlqShow":
+		return policy{auth.Readers, query}
+	case "Publish", "Enqueue", "PublishBatch":
+		return policy{auth.Publishers, messages}
+	case "DlqReplay":
+		return policy{auth.Managers, messages}
+	case "DlqDiscard", "DlqReplayAll", "DlqDiscardAll", "DlqReplayAllStream", "DlqDiscardAllStream", "DlqExport":
+		return policy{auth.Managers, query}
+	case "DlqImport":
+		return policy{auth.Managers, upload}
+	case "Limits":
+		return policy{auth.Anyone, query}
+	case "Interrupt":
+		return policy{auth.Publishers, signal}
+	}
+	return policy{}
+}
+
+// rpc checks a call's token and size before any of its body is read.
+type rpc struct {
+	svc     service.Service
+	tokens  *auth.Tokens
+	queue   *dlq.Queue
+	opts    *Options
+	budget  *semaphore.Weighted
+	methods http.Handler
+}
+
+func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, opts *Options) *rpc {
+	_, methods := parsecv1connect.NewParsecServiceHandler(service.Serve(svc),
+		service.Codecs(), boundedGzip(),
+		connect.WithCompressMinBytes(math.MaxInt), // compressing a page costs more than reading it
+		connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
+			if spec.StreamType == connect.StreamTypeClient {
+				return []connect.HandlerOption{connect.WithReadMaxBytes(uploadMessageBytes)}
+			}
+			return nil // meter bounds the whole request
+		}),
+	)
+	return &rpc{svc: svc, tokens: tokens, queue: queue, opts: opts, budget: semaphore.NewWeighted(opts.MaxBytesInFlight), methods: methods}
+}
+
+func (h *rpc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	method := strings.TrimPrefix(r.URL.Path, rpcPrefix)
+	policy := policyOf(method)
+	role, err := h.tokens.Bearer(r.Header)
+	if err == nil && policy.roles == 0 {
+		err = service.RPCErrorAs(connect.CodeUnimplemented, errcode.InvalidArgument.Errorf("there is no method %.64q", method))
+	}
+	if err == nil {
+		err = permit(role, policy.roles, method)
+	}
+	if err != nil {
+		refuse(w, r, err)
+		return
+	}
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	enveloped := strings.HasPrefix(mediaType, "application/connect+") || strings.HasPrefix(mediaType, "application/grpc")
+	next := h.methods
+	switch {
+	case r.Method != http.MethodPost:
+		err = errcode.InvalidArgument.Errorf("%s is called with POST", method)
+	case enveloped:
+	case policy.shape == upload:
+		next = http.HandlerFunc(h.plainImport)
+	case method == "DlqExport" && mediaType == "application/json":
+		next = http.HandlerFunc(h.plainExport)
+	case mediaType != "application/json" && mediaType != "application/proto":
+		err = errcode.InvalidArgument.Errorf(`the content type is %.64q; send "Content-Type: application/json"`, mediaType)
+	}
+	if err != nil {
+		refuse(w, r, err)
+		return
+	}
+	m, err := h.meter(r, policy.shape, strings.HasSuffix(mediaType, "json"))
+	if err != nil {
+		refuse(w, r, err)
+		return
+	}
+	defer m.release()
+	r = r.WithContext(withMeter(auth.With(r.Context(), role), m))
+	r.Body = m
+	next.ServeHTTP(w, r)
+}
+
+func permit(role, allowed auth.Role, what string) error {
+	if role.In(allowed) {
+		return nil
+	}
+	return service.RPCErrorAs(connect.CodePermissionDenied, errcode.AuthDenied.Errorf("the %s token may not use %s", role, what))
+}
+
+// refuse answers with err, in the request's own protocol.
+func refuse(w http.ResponseWriter, r *http.Request, err error) {
+	out := service.RPCError(err)
+	if out.Code() == connect.CodeUnauthenticated {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		w.Header().Set("Connection", "close") // or the answer would wait for the body
+	}
+	_ = connect.NewErrorWriter().Write(w, r, out) // it fails only if the client has gone
+}

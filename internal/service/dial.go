@@ -1,0 +1,73 @@
+package service
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+	"unicode"
+
+	"connectrpc.com/connect"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
+)
+
+// Dial returns a client of the server at address: a URL, with any path prefix,
+// or host:port for plain HTTP. If caFile is not empty, it names the PEM
+// certificates to trust. No connection is made until the first call.
+func Dial(address, token, caFile string) (*Remote, error) {
+	invalid := errcode.ConfigInvalid.Errorf
+	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
+		address = "http://" + address
+	}
+	// The address is not repeated, since it may hold a password.
+	u, err := url.Parse(address)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return nil, invalid("the server's address must look like http://127.0.0.1:8000 or https://host/prefix, with no user or query")
+	}
+	if token = strings.TrimSpace(token); strings.ContainsFunc(token, unicode.IsControl) {
+		return nil, errcode.AuthDenied.Errorf("the token holds a line break or another control character")
+	}
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 10 * time.Second,
+		ForceAttemptHTTP2:   true,
+		MaxIdleConnsPerHost: 256,
+		IdleConnTimeout:     30 * time.Second,
+	}
+	if caFile != "" {
+		if u.Scheme != "https" {
+			return nil, invalid("a CA file needs an address that starts with https://")
+		}
+		pem, err := os.ReadFile(caFile)
+		if err != nil {
+			return nil, invalid("reading the CA file: %w", err)
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, invalid("the CA file %s holds no PEM certificate", caFile)
+		}
+	}
+	client := &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	return &Remote{
+		client:        parsecv1connect.NewParsecServiceClient(client, u.String(), connect.WithCodec(codec{"proto", proto.Marshal, proto.Unmarshal})),
+		transport:     transport,
+		authorization: "Bearer " + token,
+	}, nil
+}
+
+// Close closes the idle connections.
+func (r *Remote) Close() error {
+	r.transport.CloseIdleConnections()
+	return nil
+}
