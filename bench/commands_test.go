@@ -1,0 +1,112 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/sink"
+)
+
+// command is one thing that a user asks, in Go and on the command line. Either
+// way it yields a number, which must be want.
+type command struct {
+	name string
+	// items is how many one call handles, and sends how many reach the receiver.
+	want, items, sends int
+
+	call func(svc service.Service, id string) int
+
+	line  string
+	input []byte
+	// read is nil if the number is that of the output's lines.
+	read func(payload) int
+}
+
+// payload has the fields of the binary's results that the checks read.
+type payload struct {
+	Count, Delivered, Queued int
+	Items, Causes, Sinks     []json.RawMessage
+	Body, ID                 string
+	Outcome                  dlq.Outcome
+}
+
+func one(ok bool) int {
+	if ok {
+		return 1
+	}
+	return 0
+}
+
+// commands are for a queue of the given size.
+func commands(s *scope, size int) []command {
+	ctx, all := s.ctx, service.Selection{Sink: topic}
+	m, lines := sink.Message{Body: text(bodyBytes)}, min(scaled(service.MaxBatch), service.MaxBatch)
+	batch, file := slices.Repeat([]sink.Message{m}, lines), bytes.Repeat(fmt.Appendf(nil, "{\"body\":%q}\n", m.Body), lines)
+	publishAll := func(async bool, want dlq.Outcome) func(service.Service, string) int {
+		return func(svc service.Service, _ string) (n int) {
+			for _, result := range must(svc.PublishBatch(ctx, service.Target{Sink: topic, Async: async}, batch)) {
+				n += one(result.Outcome == want)
+			}
+			return n
+		}
+	}
+	delivered := func(p payload) int { return one(p.Outcome == dlq.Delivered) }
+
+	return []command{{
+		name: "status", want: 1,
+		call: func(svc service.Service, _ string) int { return len(must(svc.Status(ctx)).Sinks) },
+		line: "--json", read: func(p payload) int { return len(p.Sinks) },
+	}, {
+		name: "count", want: size,
+		call: func(svc service.Service, _ string) int { return int(must(svc.Count(ctx, all))) },
+		line: "dlq count SINK", read: func(p payload) int { return p.Count },
+	}, {
+		name: "list", want: pageSize,
+		call: func(svc service.Service, _ string) int { return len(must(svc.List(ctx, all, pageSize, "")).Items) },
+		line: "dlq list SINK --limit PAGE", read: func(p payload) int { return len(p.Items) },
+	}, {
+		name: "show", want: bodyBytes,
+		call: func(svc service.Service, id string) int { return len(must(svc.Show(ctx, id)).Item.Body) },
+		line: "dlq show ID", read: func(p payload) int { return len(p.Body) },
+	}, {
+		name: "causes", want: faults, items: size,
+		call: func(svc service.Service, _ string) int { return len(must(svc.Causes(ctx, all)).Causes) },
+		line: "dlq causes SINK", read: func(p payload) int { return len(p.Causes) },
+	}, {
+		name: "export", want: size, items: size,
+		call: func(svc service.Service, _ string) int {
+			var lines lineCounter
+			must(svc.Export(ctx, &lines, all))
+			return int(lines)
+		},
+		line: "dlq export SINK",
+	}, {
+		name: "publish", want: 1, sends: 1,
+		call: func(svc service.Service, _ string) int {
+			return one(must(svc.Publish(ctx, service.Target{Sink: topic}, m)).Outcome == dlq.Delivered)
+		},
+		line: "publish SINK --body " + string(m.Body), read: delivered,
+	}, {
+		name: "publish-file", want: lines, items: lines, sends: lines,
+		call: publishAll(false, dlq.Delivered),
+		line: "publish SINK --file -", input: file, read: func(p payload) int { return p.Delivered },
+	}, {
+		name: "replay", want: 1, sends: 1,
+		call: func(svc service.Service, id string) int {
+			return one(must(svc.Replay(ctx, id, nil)).Outcome == dlq.Delivered)
+		},
+		line: "dlq replay ID", read: delivered,
+	}, {
+		name: "discard", want: 1,
+		call: func(svc service.Service, id string) int { return must(svc.Discard(ctx, id, false)).Discarded },
+		line: "dlq discard ID", read: func(p payload) int { return one(p.ID != "") },
+	}, {
+		name: "publish-file-async", want: lines, items: lines,
+		call: publishAll(true, dlq.Queued),
+		line: "publish SINK --file - --async", input: file, read: func(p payload) int { return p.Queued },
+	}}
+}

@@ -1,0 +1,175 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/parsec/parsec/admin"
+	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/sink/webhooksink"
+)
+
+const token = "a-token-for-a-server-on-loopback"
+
+// BenchmarkRoutes compares each command, by each route, with the library on a
+// store of the same kind and size. The sink is a webhook on loopback.
+func BenchmarkRoutes(b *testing.B) {
+	scoped(b, func(s *scope) {
+		dir := s.tempDir()
+		binary := sync.OnceValue(func() string {
+			path := filepath.Join(dir, "parsec")
+			build := exec.CommandContext(s.ctx, "go", "-C", "..", "build", "-o", path, "./cmd/parsec")
+			build.Env = append(os.Environ(), "CGO_ENABLED=0")
+			output(build, io.Discard)
+			return path
+		})
+		on(b, fourStores(), func(b *testing.B, s *scope, server backend) {
+			r := newRoutes(s, server, binary)
+			r.compare(b, "rpc", 100, r.rpc)
+			r.compare(b, "cli", 3, r.cliToServer)
+			if r.served.url() != (memoryPlace{}).url() { // another process cannot open it
+				r.compare(b, "cli-direct", 3, r.cliToStore)
+			}
+		})
+		// No command can be quicker than this.
+		sub(b, "process-start", func(b *testing.B, s *scope) {
+			path := binary()
+			m := meter{load: load{calls: 20, op: func(int) { output(exec.CommandContext(s.ctx, path, "--version"), io.Discard) }}}
+			m.round()
+			b.ReportMetric(percentile(m.latencies, 50), "p50-µs")
+		})
+	})
+}
+
+// routes holds what the commands on one kind of store share.
+type routes struct {
+	binary   func() string
+	size     int
+	webhook  *webhooksink.Sink
+	received atomic.Int64
+	// library is the baseline, served is behind the server, and direct is the binary's to open.
+	library, served *fixture
+	direct          place
+	address, config string
+}
+
+func newRoutes(s *scope, server backend, binary func() string) *routes {
+	r := &routes{binary: binary, size: max(scaled(10_000), 1000), direct: server(s)}
+	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
+		if n, _ := io.Copy(io.Discard, request.Body); n == bodyBytes {
+			r.received.Add(1)
+		}
+	}))
+	s.Cleanup(receiver.Close)
+	r.webhook = must(webhooksink.New(topic, webhooksink.Config{URL: receiver.URL}))
+	r.library, r.served = newFixture(s, server(s), r.webhook), newFixture(s, server(s), r.webhook)
+	r.config = filepath.Join(s.tempDir(), "parsec.yaml")
+	check(os.WriteFile(r.config, fmt.Appendf(nil, "sinks:\n  %s: {type: webhook, url: %q}\n", topic, receiver.URL), 0o600))
+
+	handler := must(admin.New(r.served.parsec, admin.Options{Token: token, Logger: logAt(slog.LevelWarn)}))
+	listener, httpServer := must(net.Listen("tcp", "127.0.0.1:0")), admin.NewServer(handler)
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = httpServer.Serve(listener) })
+	s.Cleanup(serving.Wait)
+	own(s, httpServer)
+	own(s, handler)
+	r.address = listener.Addr().String()
+	return r
+}
+
+// route fills its store, and returns n ids in it and how to run c on one of them.
+type route func(s *scope, c command, n int) (ids []string, run func(id string) int)
+
+func (r *routes) compare(b *testing.B, name string, calls int, measured route) {
+	sub(b, name, func(b *testing.B, s *scope) {
+		for _, c := range commands(s, r.size) {
+			sub(b, c.name, func(b *testing.B, s *scope) {
+				sends := 0
+				side := func(via route, calls int) load {
+					if c.items > 1 {
+						calls = 1
+					}
+					sends += rounds * calls * c.sends
+					ids, run := via(s, c, rounds*calls)
+					return load{calls: calls, items: c.items, op: func(i int) { expect(c.name, run(ids[i]), c.want) }}
+				}
+				r.received.Store(0)
+				compare(b, side(measured, scaledCalls(calls)), side(r.inProcess, scaledCalls(100)))
+				expect("requests received", r.received.Load(), sends)
+			})
+		}
+	})
+}
+
+// scaledCalls never grows, since each call may need an item of its own.
+func scaledCalls(n int) int { return min(n, scaled(n)) }
+
+func (r *routes) ids(f *fixture, n int) []string {
+	f.fill(r.size)
+	return f.sample(n)
+}
+
+func (r *routes) inProcess(_ *scope, c command, n int) ([]string, func(string) int) {
+	local := service.Local(r.library.parsec, nil)
+	return r.ids(r.library, n), func(id string) int { return c.call(local, id) }
+}
+
+func (r *routes) rpc(s *scope, c command, n int) ([]string, func(string) int) {
+	remote := own(s, must(service.Dial(r.address, token, "")))
+	return r.ids(r.served, n), func(id string) int { return c.call(remote, id) }
+}
+
+func (r *routes) cliToServer(s *scope, c command, n int) ([]string, func(string) int) {
+	return r.ids(r.served, n), r.cli(s, c, "--server", r.address, "--token", token)
+}
+
+func (r *routes) cliToStore(s *scope, c command, n int) (ids []string, run func(string) int) {
+	within(s.ctx, func(s *scope) { ids = r.ids(newFixture(s, r.direct, r.webhook), n) })
+	return ids, r.cli(s, c, "--dlq", r.direct.url(), "--config", r.config)
+}
+
+func (r *routes) cli(s *scope, c command, flags ...string) func(id string) int {
+	binary, dir := r.binary(), s.tempDir()
+	return func(id string) int {
+		args := strings.Fields(strings.NewReplacer("ID", id, "SINK", topic, "PAGE", strconv.Itoa(pageSize)).Replace(c.line))
+		cmd := exec.CommandContext(s.ctx, binary, slices.Concat(args, flags, []string{"--data-dir", dir})...)
+		cmd.Stdin = bytes.NewReader(c.input)
+		// The user's own PARSEC_ settings must not point the binary elsewhere.
+		cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PARSEC_") })
+		if c.read == nil {
+			var lines lineCounter
+			output(cmd, &lines)
+			return int(lines)
+		}
+		var out bytes.Buffer
+		output(cmd, &out)
+		var result struct{ Payload payload }
+		check(json.Unmarshal(out.Bytes(), &result))
+		return c.read(result.Payload)
+	}
+}
+
+// output runs a program, which must succeed.
+func output(cmd *exec.Cmd, stdout io.Writer) {
+	var stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		check(errors.Join(err, errors.New(stderr.String())))
+	}
+}

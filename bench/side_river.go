@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"github.com/riverqueue/river/rivermigrate"
+	"github.com/riverqueue/river/rivertype"
+)
+
+// riverArgs holds the body as text, which spares River a base64 encoding.
+type riverArgs struct {
+	Body string `json:"body"`
+}
+
+func (riverArgs) Kind() string { return topic }
+
+// riverPeer inserts through a client of its own. That client's default cooldown
+// keeps it from adding a NOTIFY, and the lock that takes, to most commits.
+type riverPeer struct {
+	*trial
+	desk
+	pool   *pgxpool.Pool
+	client *river.Client[pgx.Tx]
+}
+
+func newRiver(t *trial, connections int) *riverPeer {
+	pool := dialPostgres(t.scope, t.url(), connections)
+	driver, logger := riverpgxv5.New(pool), logAt(slog.LevelError)
+	must(must(rivermigrate.New(driver, &rivermigrate.Config{Logger: logger})).Migrate(t.ctx, rivermigrate.DirectionUp, nil))
+	return &riverPeer{trial: t, pool: pool, client: must(river.NewClient(driver, &river.Config{Logger: logger}))}
+}
+
+func (r *riverPeer) insert(body []byte) { must(r.client.Insert(r.ctx, riverArgs{string(body)}, nil)) }
+
+// serve starts workers on their own pool, with the shortest cooldown and poll
+// interval that River accepts.
+func (r *riverPeer) serve() (stop func()) {
+	workers := river.NewWorkers()
+	river.AddWorker(workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverArgs]) error {
+		body := job.Args.Body
+		return r.Load().note(body[:min(len(body), numberBytes)], len(body))
+	}))
+	client := must(river.NewClient(riverpgxv5.New(dialPostgres(r.scope, r.url(), 8)), &river.Config{
+		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: river.FetchPollIntervalMin,
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: r.handlers}},
+		Workers: workers, Logger: logAt(slog.LevelError),
+	}))
+	check(client.Start(r.ctx))
+	stop = func() { _ = client.Stop(context.WithoutCancel(r.ctx)) }
+	r.Cleanup(stop)
+	return stop
+}
+
+func (r *riverPeer) jobs(state rivertype.JobState) int {
+	return number(r.ctx, r.pool, "SELECT count(*) FROM river_job WHERE state = $1", string(state))
+}
+
+func (r *riverPeer) settle() {
+	r.await("River to record its results", func() bool { return r.jobs(rivertype.JobStateRunning) == 0 })
+}
+
+// discard makes n dead letters by failing them, and leaves the workers running.
+// The vacuum clears the row versions that this leaves, which would slow River.
+func (r *riverPeer) discard(n int) (stop func()) {
+	jobs := make([]river.InsertManyParams, n)
+	for i, body := range numbered(n) {
+		jobs[i] = river.InsertManyParams{Args: riverArgs{string(body)}, InsertOpts: &river.InsertOpts{MaxAttempts: 1}}
+	}
+	must(r.client.InsertManyFast(r.ctx, jobs))
+	r.analyze()
+	failed := r.desk.open(n, errDeclined)
+	stop = r.serve()
+	failed.wait(r.ctx)
+	r.settle()
+	must(r.pool.Exec(r.ctx, "VACUUM ANALYZE river_job"))
+	return stop
+}
+
+func discarded() *river.JobListParams {
+	return river.NewJobListParams().States(rivertype.JobStateDiscarded)
+}
+
+func riverWrite(goroutines, connections int) func(*trial) {
+	return func(t *trial) {
+		r := newRiver(t, connections)
+		t.writes(goroutines, r.insert, func() int { return r.jobs(rivertype.JobStateAvailable) })
+	}
+}
+
+func riverDeliver(connections int) func(*trial) {
+	return func(t *trial) {
+		r := newRiver(t, connections)
+		r.serve()
+		t.deliveries(&r.desk, r.insert, r.settle)
+		expect("jobs completed", r.jobs(rivertype.JobStateCompleted)-t.warmUp(), t.want)
+	}
+}
+
+// riverReplay retries job by job, which is all that River's API offers, but
+// from several connections and with many jobs to a commit.
+func riverReplay(t *trial) {
+	const connections = 8
+	r := newRiver(t, connections)
+	r.discard(t.work)
+	handled := r.desk.open(t.work, nil)
+	t.timed(func() {
+		jobs := must(r.client.JobList(t.ctx, discarded().First(t.work))).Jobs
+		batches := slices.Collect(slices.Chunk(jobs, pageSize))
+		share(len(batches), connections, func(i int) {
+			check(pgx.BeginFunc(t.ctx, r.pool, func(tx pgx.Tx) error {
+				for _, job := range batches[i] {
+					must(r.client.JobRetryTx(t.ctx, tx, job.ID))
+				}
+				return nil
+			}))
+		})
+		handled.wait(t.ctx)
+	})
+	r.settle()
+	handled.verify(t.want)
+	expect("jobs completed", r.jobs(rivertype.JobStateCompleted), t.want)
+}
+
+func riverList(t *trial) {
+	r := newRiver(t, 1)
+	stop := r.discard(listed)
+	stop()
+	params := discarded().OrderBy(river.JobListOrderByID, river.SortOrderDesc).First(pageSize)
+	t.pages(func(each func(int)) {
+		for _, job := range must(r.client.JobList(t.ctx, params)).Jobs {
+			each(len(job.EncodedArgs))
+		}
+	})
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/pprof/profile"
+)
+
+func TestMain(m *testing.M) {
+	// Every benchmark here does a fixed amount of work, so it needs no calibration.
+	check(flag.Set("test.benchtime", "1x"))
+	m.Run()
+}
+
+// scoped runs f, and fails tb if f gives up.
+func scoped(tb testing.TB, f func(*scope)) {
+	tb.Helper()
+	if err := try(func() { within(tb.Context(), f) }); err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func TestEverySideIsChecked(t *testing.T) {
+	const n = 130
+	for _, r := range rows() {
+		t.Run(r.name, func(t *testing.T) {
+			scoped(t, func(s *scope) {
+				server := r.server(s)
+				for _, sd := range r.sides() {
+					do := func(work int) error {
+						return try(func() { sd.speed(s.ctx, server, trial{work: work, want: n, handlers: 4}) })
+					}
+					if err := do(n); err != nil {
+						t.Errorf("%s did all its work, and failed: %v", sd.name, err)
+					}
+					if err := do(n - 1); err == nil || !strings.Contains(err.Error(), ": got 129") {
+						t.Errorf("%s left out one operation of %d, and its check said: %v", sd.name, n, err)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestTallyNoticesRepeatsAndCutBodies(t *testing.T) {
+	bodies := numbered(2)
+	for name, second := range map[string][]byte{"repeat": bodies[0], "cut": bodies[1][:bodyBytes-1]} {
+		handled := newTally(2, nil)
+		_, _ = handled.handle(bodies[0]), handled.handle(second)
+		if try(func() { handled.verify(2) }) == nil {
+			t.Errorf("a %s body passed the check", name)
+		}
+	}
+}
+
+func TestFastestPeersMedianCounts(t *testing.T) {
+	r := row{name: "row", peers: []side{{name: "erratic"}, {name: "steady"}}}
+	got := r.summarize([][]float64{{900, 599, 1}, {1000, 1000, 1000}, {5000, 100, 90}, {300, 299, 301}})
+	if want := (result{Name: "row", Ours: 599, Peer: 300, PeerName: "steady", Ratio: 1.99, Ceiling: 1000}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestJSONAndProfile(t *testing.T) {
+	scoped(t, func(s *scope) {
+		var out bytes.Buffer
+		path := filepath.Join(s.tempDir(), "cpu.prof")
+		run(s.ctx, []string{"-json", "-only", "retry-success", "-runs", "2", "-scale", "0.01", "-cpuprofile", path}, &out)
+		var line map[string]json.RawMessage
+		check(json.Unmarshal(out.Bytes(), &line))
+		for _, field := range []string{"name", "ours", "peer", "peer_name", "ratio", "ceiling", "target", "unit"} {
+			if line[field] == nil {
+				t.Errorf("%s has no %q", &out, field)
+			}
+		}
+		must(profile.ParseData(must(os.ReadFile(path))))
+	})
+}
