@@ -130,11 +130,8 @@ func (k *keyed) retry(ctx context.Context, ds []*delivery) error {
 	return k.scripts.retry.Run(ctx, k.client, k.keys, args...).Err()
 }
 
-func (k *keyed) bury(ctx context.Context, to Source, ds []*delivery) error {
-	args := k.args(16 * len(ds))
-	for _, d := range ds {
-		args = d.letter.appendTo(append(args, &d.ref))
-	}
+// buryWith runs the form's script for bury.
+func (k *keyed) buryWith(ctx context.Context, to Source, args []any) error {
 	if err := k.scripts.bury.Run(ctx, k.client, append(k.keys[:len(k.keys):len(k.keys)], to.key), args...).Err(); err != nil {
 		return fmt.Errorf("%s: %w", to, err)
 	}

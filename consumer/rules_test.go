@@ -82,6 +82,26 @@ var rules = map[string]func(*scene){
 		}
 		equal(s, "retried", s.status().Retried, 2)
 	},
+	"dead letters written together keep their own bodies, headers and errors": func(s *scene) {
+		s.handle(func(_ context.Context, m sink.Message) error { return errors.New(m.Headers["cause"]) }).DeadLetter(s.dead)
+		s.watchGrave()
+		s.start()
+		var messages []sink.Message
+		for i, name := range numbers(300) {
+			m := sink.Message{ID: name, Body: []byte(name), Headers: map[string]string{"cause": strconv.Itoa(i / 3)}}
+			if i%7 == 0 {
+				m.Subject = name
+			}
+			messages = append(messages, m)
+		}
+		s.publish(messages...)
+		for i, letter := range s.grave.await(s, len(messages)) {
+			m := messages[i]
+			equal(s, "the letter",
+				[...]string{letter.ID, string(letter.Body), letter.Subject, letter.Headers["cause"], letter.Headers[consumer.ErrorHeader]},
+				[...]string{m.ID, m.ID, m.Subject, m.Headers["cause"], m.Headers["cause"]})
+		}
+	},
 	"success on the last attempt leaves no dead letter": func(s *scene) {
 		spend(s, failing(2, errDeclined))
 		status := s.settled(1)

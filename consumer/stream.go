@@ -91,6 +91,21 @@ func (s *stream) retry(ctx context.Context, ds []*delivery) error {
 	return err
 }
 
+// bury sends each letter without the end that it shares with the one before:
+// in an outage, that is all the added headers.
+func (s *stream) bury(ctx context.Context, to Source, ds []*delivery) error {
+	args := s.args(8 * len(ds))
+	var before fields
+	for _, d := range ds {
+		n := len(d.letter)
+		for len(before) == len(d.letter) && n > 0 && before[n-1] == d.letter[n-1] {
+			n--
+		}
+		args, before = d.letter[:n].appendTo(append(args, &d.ref, len(d.letter))), d.letter
+	}
+	return s.buryWith(ctx, to, args)
+}
+
 func (s *stream) release(ctx context.Context, keep, _ []*delivery) error {
 	return s.releaseWith(ctx, keep, nil)
 }
