@@ -9,10 +9,12 @@ package admin
 import (
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/admin/internal/auth"
+	"github.com/parsec/parsec/admin/internal/console"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/work"
@@ -43,7 +45,7 @@ func New(p *parsec.Parsec, opts Options) (*Handler, error) {
 	h.mux.Handle("GET /metrics", metrics(status, tokens))
 	h.mux.Handle(rpcPrefix, h.untilClosed(newRPC(svc, tokens, p.DLQ(), &opts)))
 	// The console serves all remaining paths.
-	h.mux.Handle("/", h.untilClosed(http.NotFoundHandler()))
+	h.mux.Handle("/", h.untilClosed(console.New(svc, tokens)))
 	return h, nil
 }
 
@@ -51,6 +53,10 @@ func New(p *parsec.Parsec, opts Options) (*Handler, error) {
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if !strings.HasPrefix(r.URL.Path, "/") { // the prefix was stripped with its last slash
+		r = r.Clone(r.Context())
+		r.URL.Path, r.URL.RawPath = "/"+r.URL.Path, ""
+	}
 	pw, r := pace(w, r, h.bodyTimeout)
 	defer pw.hurry() // for what is still buffered
 	h.mux.ServeHTTP(pw, r)

@@ -1,0 +1,123 @@
+// Package console serves the operator's pages.
+//
+// All pages sit side by side in one directory and refer to each other by
+// relative URLs, so the console need not know the prefix that it is mounted under.
+package console
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"html/template"
+	"net/http"
+	"sync"
+
+	"github.com/parsec/parsec/admin/internal/auth"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
+)
+
+//go:embed static templates
+var files embed.FS
+
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+	"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+
+// Bounds on a request's body.
+const (
+	maxFormBytes = 16 << 10
+	maxEditBytes = 8 << 20
+)
+
+type console struct {
+	service   service.Service
+	tokens    *auth.Tokens
+	templates map[string]*template.Template
+	pages     map[string]handler // by path, without the slash
+
+	mu   sync.Mutex
+	runs map[string]context.CancelFunc // the bulk runs in hand, by id
+}
+
+// handler serves a request, or returns an error to be shown in its place.
+type handler func(http.ResponseWriter, *http.Request) error
+
+// New returns the console of a service.
+func New(s service.Service, tokens *auth.Tokens) http.Handler {
+	c := &console{service: s, tokens: tokens, templates: parseTemplates(), runs: map[string]context.CancelFunc{}}
+	c.pages = map[string]handler{
+		"": c.overview, "causes": c.causes, "items": c.list, "item": c.item,
+		"edit": managing(c.editForm), "bulk": managing(c.confirm),
+	}
+	mux := http.NewServeMux()
+	route := func(pattern string, h handler) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			if err := h(w, r); err != nil {
+				c.fail(w, r, err)
+			}
+		})
+	}
+	route("/", func(http.ResponseWriter, *http.Request) error { return errNoPage })
+	route("GET /console.css", static)
+	route("GET /icon.svg", static)
+	route("GET /sign-in", c.signInForm)
+	route("POST /sign-in", withForm(maxFormBytes, c.signIn))
+	route("POST /sign-out", signOut)
+
+	route("GET /console.js", c.signedIn(static))
+	for path, page := range c.pages {
+		if path == "" {
+			path = "{$}"
+		}
+		route("GET /"+path, c.signedIn(page))
+	}
+	route("POST /edit", c.signedIn(managing(withForm(maxEditBytes, c.edit))))
+	for path, action := range map[string]handler{"replay": c.replay, "discard": c.discard, "run": c.run, "stop": c.stop} {
+		route("POST /"+path, c.signedIn(managing(withForm(maxFormBytes, action))))
+	}
+
+	sameOrigin := http.NewCrossOriginProtection()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := w.Header()
+		h.Set("Content-Security-Policy", contentSecurityPolicy)
+		h.Set("Cache-Control", "no-store")
+		h.Set("X-Content-Type-Options", "nosniff")
+		h.Set("Referrer-Policy", "same-origin")
+		h.Set("Cross-Origin-Resource-Policy", "same-origin")
+		if role, ok := c.session(r); ok {
+			r = r.WithContext(auth.With(r.Context(), role))
+		}
+		if sameOrigin.Check(r) != nil {
+			c.fail(w, r, errcode.AuthDenied.Errorf("the request came from another site, so nothing was changed"))
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func static(w http.ResponseWriter, r *http.Request) error {
+	http.ServeFileFS(w, r, files, "static"+r.URL.Path)
+	return nil
+}
+
+// withForm reads a posted form of at most limit bytes into r.PostForm.
+func withForm(limit int64, next handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		r.Body = http.MaxBytesReader(w, r.Body, limit)
+		err := r.ParseForm()
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			return errcode.InvalidArgument.Errorf("the form is over the limit of %s: %w", size(int(limit)), err)
+		} else if err != nil {
+			return errcode.InvalidArgument.Errorf("the form cannot be read: %w", err)
+		}
+		return next(w, r)
+	}
+}
+
+// redirect sends the browser to a URL relative to the page. http.Redirect would
+// make it absolute, without the prefix.
+func redirect(w http.ResponseWriter, to string) error {
+	w.Header().Set("Location", "./"+to)
+	w.WriteHeader(http.StatusSeeOther)
+	return nil
+}
