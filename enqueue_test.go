@@ -100,7 +100,7 @@ func TestASpentMessageWaitsForRoomInTheDLQ(t *testing.T) {
 		time.Sleep(time.Minute)
 		equal(t, "outbox, attempts", fmt.Sprint(len(items(t, p.Outbox())), r.attempts()), "1 2")
 		must(p.DLQ().Discard(t.Context(), blocker))
-		time.Sleep(time.Minute)
+		time.Sleep(2 * time.Minute)
 		item := items(t, p.DLQ())[0]
 		equal(t, "parked", fmt.Sprint(item.Message.ID, item.Reason, len(items(t, p.Outbox())), r.attempts()), res.MessageID+"terminal0 2")
 	})
@@ -152,7 +152,7 @@ func TestOnlyTheMessageThatKillsTheProcessIsParkedAsCrashed(t *testing.T) {
 			break
 		}
 	}
-	equal(t, "deaths: one among others, then three alone", deaths, 4)
+	equal(t, "deaths: two among others, then three alone", deaths, 5)
 	equal(t, "sent", fmt.Sprint(slices.Compact(slices.Sorted(slices.Values(sent)))), "[a b c poison waiting]")
 	p = open(t, opts)
 	parked := items(t, p.DLQ())
@@ -160,4 +160,52 @@ func TestOnlyTheMessageThatKillsTheProcessIsParkedAsCrashed(t *testing.T) {
 	var waiting strings.Builder
 	must(p.Outbox().Export(t.Context(), &waiting, "", dlq.Filter{}))
 	equal(t, "deaths during its wait charged nothing", strings.Contains(waiting.String(), `"attempts":1,`), true)
+}
+
+type silentStore struct{ dlq.Store }
+
+func (silentStore) Add(ctx context.Context, _ dlq.AddRequest) ([]dlq.ID, error) {
+	<-ctx.Done()
+	return nil, ctx.Err()
+}
+
+func TestASilentDLQHoldsUpNoDelivery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newReceiver("orders", nil)
+		r.answer = func(_ context.Context, m sink.Message) error {
+			return map[string]error{"bad": sink.Terminal(errDown)}[m.ID]
+		}
+		p := open(t, parsec.Options{DLQ: silentStore{must(memdlq.New())}, OutboxURL: "memory:"}, r)
+		for range 500 {
+			must(p.Enqueue(t.Context(), "orders", sink.Message{ID: "bad"}))
+		}
+		must(p.Enqueue(t.Context(), "orders", sink.Message{ID: "good"}))
+		time.Sleep(time.Minute)
+		s := statusOf(t, p, "orders")
+		equal(t, "delivered, waiting, attempts", fmt.Sprint(s.Totals.Delivered, s.OutboxCount, r.attempts()), "1 500 501")
+	})
+}
+
+func TestASuspectInAStuckSinkHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stuck, quick, opts := newReceiver("orders", nil), newReceiver("mail", nil), sharedStores()
+		stuck.answer, opts.NoWorkers = hang, true
+		producer := open(t, opts, stuck, quick)
+		suspect := func(name string) {
+			must(producer.Enqueue(t.Context(), name, sink.Message{}))
+			w := producer.Outbox().Worker(name)
+			defer w.Close()
+			job := must(w.Take(1))[0]
+			job.Deaths = 1
+			equal(t, "Defer", job.Defer(0), nil)
+		}
+		suspect("orders")
+		opts.NoWorkers = false
+		p := open(t, opts, stuck, quick)
+		synctest.Wait()
+		suspect("mail")
+		must(p.Enqueue(t.Context(), "mail", sink.Message{}))
+		time.Sleep(5 * time.Second)
+		equal(t, "stuck, quick", fmt.Sprint(stuck.attempts(), quick.attempts()), "1 1")
+	})
 }

@@ -153,3 +153,29 @@ func TestAClosingBreakerStartsAutomaticReplay(t *testing.T) {
 		equal(t, "count", statusOf(t, p, "orders").Count, 0)
 	})
 }
+
+func TestARenewedPauseHoldsNoCallerPastFiveMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newReceiver("orders", sink.RetryAfter(errDown, time.Hour))
+		p := open(t, guarded(parsec.SinkOptions{Rate: 1}), r)
+		var callers sync.WaitGroup
+		for range 50 {
+			callers.Go(func() { must(p.PublishOrSink(t.Context(), "orders", sink.Message{})) })
+		}
+		callers.Wait()
+		equal(t, "all were parked within six minutes", time.Since(r.start) < 6*time.Minute, true)
+	})
+}
+
+func TestCallersWhoHadGivenUpAreNoFaultOfSinkOrStore(t *testing.T) {
+	r := newReceiver("orders", nil)
+	r.answer = hang
+	p := open(t, guarded(parsec.SinkOptions{Breaker: &parsec.Breaker{Failures: 1}}), r)
+	late, cancel := context.WithTimeout(t.Context(), -1)
+	defer cancel()
+	must(p.PublishOrSink(late, "orders", sink.Message{}))
+	_, err := p.Enqueue(late, "orders", sink.Message{})
+	refused(t, err, context.DeadlineExceeded, "outbox")
+	s := statusOf(t, p, "orders")
+	equal(t, "breaker, overflowed", fmt.Sprint(s.Breaker, s.Totals.OutboxOverflowed), "closed0")
+}

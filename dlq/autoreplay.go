@@ -3,9 +3,10 @@ package dlq
 import (
 	"cmp"
 	"context"
-	"maps"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/retrier"
@@ -73,20 +74,29 @@ func (q *Queue) Recover(ctx context.Context, sinkName string, policy Recovery) (
 		return Summary{}, err
 	}
 	defer run.holder.close()
-	run.scan.Notes = true
-	rec := &recovery{bulkRun: run, policy: policy, up: map[string]bool{}, failed: map[string]ID{}}
+	run.scan.Notes, run.atNewest = true, true
+	rec := &recovery{bulkRun: run, policy: policy, probes: map[string]*probe{}}
+	rec.sending.SetLimit(DefaultConcurrency)
 	if router, ok := r.Sink().(sink.Router); ok && router.Routes() {
 		rec.router = router
 	}
 
 	err = rec.probe(ctx, r, cursors.after)
-	if err == nil && len(cursors.after) > 0 && (rec.router != nil || len(rec.up) == 0) {
+	if err == nil && len(cursors.after) > 0 && (rec.router != nil || len(rec.probes) == 0) {
 		err = rec.probe(ctx, r, nil) // start over where the cursors reached the end
 	}
-	cursors.after = rec.failed
-	maps.DeleteFunc(rec.up, func(_ string, up bool) bool { return !up })
-	if err == nil && len(rec.up) > 0 {
-		run.match = func(record *Record) bool { return policy.covers(record) && rec.up[rec.endpoint(ctx, record)] }
+	err = cmp.Or(rec.sending.Wait(), err)
+	up := map[string]bool{}
+	cursors.after = map[string]ID{}
+	for endpoint, p := range rec.probes {
+		if p.delivered {
+			up[endpoint] = true
+		} else {
+			cursors.after[endpoint] = p.id
+		}
+	}
+	if err == nil && len(up) > 0 {
+		run.match = func(record *Record) bool { return policy.covers(record) && up[rec.endpoint(ctx, record)] }
 		err = run.replay(ctx, r, rec.choose)
 	}
 	if run.summary.Delivered+run.summary.Failed == 0 {
@@ -98,10 +108,15 @@ func (q *Queue) Recover(ctx context.Context, sinkName string, policy Recovery) (
 // recovery is one round of Recover.
 type recovery struct {
 	*bulkRun
-	policy Recovery
-	router sink.Router     // nil if the sink has one endpoint
-	up     map[string]bool // by endpoint, once probed
-	failed map[string]ID   // by endpoint, the probe that failed
+	policy  Recovery
+	router  sink.Router       // nil if the sink has one endpoint
+	probes  map[string]*probe // by endpoint
+	sending errgroup.Group
+}
+
+type probe struct {
+	id        ID
+	delivered bool
 }
 
 func (rec *recovery) endpoint(ctx context.Context, record *Record) string {
@@ -129,7 +144,7 @@ func (rec *recovery) probe(ctx context.Context, r *retrier.Retrier, after map[st
 		for i := range page {
 			if record := &page[i]; rec.policy.covers(record) {
 				endpoint := rec.endpoint(ctx, record)
-				if _, probed := rec.up[endpoint]; !probed && record.ID.Compare(after[endpoint]) > 0 {
+				if rec.probes[endpoint] == nil && record.ID.Compare(after[endpoint]) > 0 {
 					ids = append(ids, record.ID)
 				}
 			}
@@ -148,7 +163,7 @@ func (rec *recovery) probe(ctx context.Context, r *retrier.Retrier, after map[st
 					return err
 				}
 			}
-			if rec.router == nil && len(rec.up) > 0 {
+			if rec.router == nil && len(rec.probes) > 0 {
 				return nil
 			}
 		}
@@ -156,10 +171,11 @@ func (rec *recovery) probe(ctx context.Context, r *retrier.Retrier, after map[st
 	return nil
 }
 
-// probeWith sends a record, unless its endpoint has been probed or it cannot be leased.
+// probeWith starts sending a record, unless its endpoint has been probed or it
+// cannot be leased.
 func (rec *recovery) probeWith(ctx context.Context, once *retrier.Retrier, record Record) error {
 	endpoint := rec.endpoint(ctx, &record)
-	if _, probed := rec.up[endpoint]; probed {
+	if rec.probes[endpoint] != nil {
 		return nil
 	}
 	leases, err := rec.lease([]Record{record})
@@ -170,13 +186,15 @@ func (rec *recovery) probeWith(ctx context.Context, once *retrier.Retrier, recor
 	if err := rec.choose(ctx, leases, func(t *replay) bool { task = t; return true }); err != nil || task == nil {
 		return err
 	}
-	task.probe = true
-	rec.q.send(ctx, once, task)
-	rec.tally(task)
-	if rec.up[endpoint] = task.failure == nil; task.failure != nil {
-		rec.failed[endpoint] = record.ID
-	}
-	return rec.q.conclude(rec.holder, []*replay{task})
+	p := &probe{id: record.ID}
+	task.probe, rec.probes[endpoint] = true, p
+	rec.sending.Go(func() error {
+		rec.q.send(ctx, once, task)
+		rec.tally(task)
+		p.delivered = task.failure == nil
+		return rec.q.conclude(rec.holder, []*replay{task})
+	})
+	return nil
 }
 
 // choose takes a lineage where the scan meets its newest entry, so one that
@@ -184,7 +202,6 @@ func (rec *recovery) probeWith(ctx context.Context, once *retrier.Retrier, recor
 func (rec *recovery) choose(_ context.Context, leases []*lease, yield func(*replay) bool) error {
 	var passed []ending
 	for _, l := range leases {
-		delete(rec.met, l.Root())
 		task := &replay{lease: l, item: l.item(), auto: true}
 		if l.newest() != l.ID || task.item.Damaged || !rec.policy.covers(&l.Record) {
 			passed = append(passed, ending{lease: l})

@@ -67,3 +67,25 @@ func TestOneEndpointsOutageDoesNotHoldBackAnothers(t *testing.T) {
 	equal(t, "count", f.count(), 50)
 	equal(t, "sends: one probe, and the healthy endpoint's items", len(f.sent), 21)
 }
+
+func TestOneRoundDrainsLineagesThatFailedBefore(t *testing.T) {
+	f := newFixture(t)
+	f.parkMany(20)
+	f.fail(errDown)
+	must(f.ReplayAll(t.Context(), dlq.Bulk{Sink: "orders", All: true, Rate: dlq.Unlimited, KeepGoing: true}))
+	f.fail(nil)
+	f.rounds(1, dlq.Recovery{})
+	equal(t, "sends", len(f.sent), 20)
+	equal(t, "count", f.count(), 0)
+}
+
+func TestEndpointsAreProbedSideBySide(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		f.parkMany(2 * dlq.DefaultConcurrency)
+		f.answer = func(context.Context, sink.Message) error { time.Sleep(30 * time.Second); return errDown }
+		start := time.Now()
+		newFixtureOn(t, f.store, dlq.Options{Sinks: []sink.Sink{tenants{sink.Func("orders", f.send)}}}).rounds(1, dlq.Recovery{})
+		equal(t, "the round took", time.Since(start), time.Minute)
+	})
+}

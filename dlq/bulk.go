@@ -86,6 +86,8 @@ type bulkRun struct {
 	match  func(*Record) bool
 	// scan is the range of the run. Its Before is just past the newest item at the start.
 	scan ScanRequest
+	// atNewest makes the run take a lineage at its newest entry, not its first.
+	atNewest bool
 	// met holds the lineages that the scan will come across again.
 	met map[ID]struct{}
 
@@ -103,12 +105,17 @@ func (q *Queue) bulk(ctx context.Context, action string, b Bulk, act func(contex
 	}
 	defer end()
 	run, err := q.newBulkRun(ctx, b)
-	if err != nil {
-		return Summary{}, err
+	if err == nil {
+		defer run.holder.close()
+		err = run.count(ctx)
 	}
-	defer run.holder.close()
-	if err := run.count(ctx); err != nil || b.DryRun {
-		return run.summary, err
+	switch {
+	case err != nil && errors.Is(err, ctx.Err()) && !b.DryRun:
+		return Summary{Stopped: StopInterrupted}, nil
+	case err != nil:
+		return Summary{}, err
+	case b.DryRun:
+		return run.summary, nil
 	}
 	event := AuditEvent{Action: action, Sink: b.Sink, Filter: &b.Filter, Outcome: "started", Counts: map[string]int64{"matched": run.summary.Matched}}
 	q.audit(ctx, event, nil)
@@ -220,8 +227,17 @@ func (run *bulkRun) batches(ctx context.Context, size int) iter.Seq2[[]Record, e
 // lease takes the lineages of records that the run has not yet met, and counts
 // the busy ones as skipped. Each lease has the record that was asked for.
 func (run *bulkRun) lease(records []Record) ([]*lease, error) {
+	last := map[ID]ID{} // a lineage is leased once, by the first of its ids that is asked for
+	for i := range records {
+		if run.atNewest && !records[i].Lineage.IsZero() {
+			last[records[i].Lineage] = records[i].ID
+		}
+	}
 	ids := make([]ID, 0, len(records))
 	for i := range records {
+		if id, ok := last[records[i].Root()]; ok && id != records[i].ID {
+			continue
+		}
 		if _, met := run.met[records[i].Root()]; !met {
 			ids = append(ids, records[i].ID)
 		}
@@ -238,7 +254,7 @@ func (run *bulkRun) lease(records []Record) ([]*lease, error) {
 		}
 		l.Sink, l.At, l.Attempts, l.Reason, l.Error, l.Data = run.Sink, records[0].At, records[0].Attempts, records[0].Reason, records[0].Error, records[0].Data
 		_, met := run.met[l.Root()]
-		if l.newest() != l.ID {
+		if l.newest() != l.ID && !run.atNewest {
 			run.met[l.Root()] = struct{}{}
 		}
 		if !l.Busy {

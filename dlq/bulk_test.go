@@ -138,3 +138,24 @@ func TestABadBulkActionChangesNothing(t *testing.T) {
 	}
 	equal(t, "count", f.count(), 1)
 }
+
+func TestWhatWasDeliveredIsRemovedThoughAFailureCannotBeStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seeded := newFixture(t)
+		seeded.parkMany(1000)
+		f := newFixtureOn(t, hookedStore{seeded.store, func(context.Context, dlq.AddRequest) error { return errDown }}, dlq.Options{})
+		f.answer = func(_ context.Context, m sink.Message) error { return map[string]error{"5": errDown}[m.ID] }
+		got, err := f.ReplayAll(t.Context(), dlq.Bulk{Sink: "orders", All: true})
+		refused(t, err, dlq.ErrUnavailable, "was not stored")
+		equal(t, "count", f.count(), 1000-got.Delivered)
+	})
+}
+
+func TestABulkRunCancelledAtOnceIsInterrupted(t *testing.T) {
+	f := newFixture(t)
+	f.park("m")
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	equal(t, "stopped", must(f.DiscardAll(ctx, dlq.Bulk{Sink: "orders", All: true})).Stopped, dlq.StopInterrupted)
+	equal(t, "count", f.count(), 1)
+}

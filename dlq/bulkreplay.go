@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -85,7 +86,7 @@ func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose choos
 		// Lease about a second's worth, so that other operators are not kept out.
 		size, limiter = int(min(max(run.Rate, 1), float64(size))), rate.NewLimiter(rate.Limit(run.Rate), 1+int(min(run.Rate/100, MaxBatch)))
 	}
-	tasks, results := make(chan *replay, size), make(chan *replay, MaxBatch)
+	tasks, results := make(chan *replay, size), make(chan *replay, size)
 	memory := semaphore.NewWeighted(replayBytes)
 	weight := func(t *replay) int64 { return int64(min(len(t.lease.Data)+len(t.item.Body), replayBytes)) }
 	var streak failureStreak
@@ -108,23 +109,7 @@ func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose choos
 	}
 	var storeErr error
 	collector.Go(func() {
-		for first := range results {
-			ready := []*replay{first}
-			for len(results) > 0 && len(ready) < MaxBatch {
-				ready = append(ready, <-results)
-			}
-			// Once the store has failed, waiting on it for each batch would only hang.
-			if storeErr == nil {
-				storeErr = run.q.conclude(run.holder, ready)
-			}
-			if storeErr != nil {
-				stopSending(storeErr)
-			}
-			run.tally(ready...)
-			for _, task := range ready {
-				memory.Release(weight(task))
-			}
-		}
+		storeErr = run.collect(results, stopSending, func(task *replay) { memory.Release(weight(task)) })
 	})
 
 	err := run.feed(starting, size, choose, func(task *replay) bool {
@@ -146,6 +131,34 @@ func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose choos
 		return nil
 	}
 	return cmp.Or(storeErr, err)
+}
+
+// collect stores results until there are no more. If the store fails, it calls
+// stop, and tries only once more, at the end, so as not to wait on every batch.
+func (run *bulkRun) collect(results <-chan *replay, stop func(error), done func(*replay)) (err error) {
+	var delivered []ending
+	for first := range results {
+		ready := []*replay{first}
+		for len(results) > 0 && len(ready) < MaxBatch {
+			ready = append(ready, <-results)
+		}
+		if err == nil {
+			if err = run.q.conclude(run.holder, ready); err != nil {
+				stop(err)
+			}
+		}
+		run.tally(ready...)
+		for _, task := range ready {
+			if err != nil && task.failure == nil {
+				delivered = append(delivered, ending{lease: task.lease, remove: true})
+			}
+			done(task)
+		}
+	}
+	if removeErr := run.holder.end(delivered...); removeErr != nil {
+		return fmt.Errorf("%d messages were delivered but are still listed: %w", len(delivered), removeErr)
+	}
+	return err
 }
 
 func (run *bulkRun) feed(ctx context.Context, size int, choose chooser, yield func(*replay) bool) error {

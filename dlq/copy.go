@@ -1,6 +1,7 @@
 package dlq
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"maps"
@@ -94,20 +95,29 @@ func (c *copier) check(ctx context.Context, items source) error {
 		return err
 	}
 	incoming := map[string]int64{}
+	var firsts []fingerprint
 	err = items(func(item *Item) error {
-		if item.ReplayOf != "" {
-			c.roots[lineageKey(item)] = ID{}
-		} else if _, replayed := c.roots[lineageKey(item)]; replayed {
+		key := lineageKey(item)
+		there, found := c.present.claim(item)
+		switch root, replayed := c.roots[key]; {
+		case item.ReplayOf != "":
+			c.roots[key] = cmp.Or(root, there.root)
+		case replayed:
 			return errcode.InvalidArgument.Errorf("item %.64q comes after a replay of it; keep the order of the export, oldest first", item.ID)
+		default:
+			firsts = append(firsts, key)
 		}
 		c.result.Total++
-		if _, found := c.present.claim(item); found {
+		if found {
 			c.result.Skipped++
 		} else {
 			incoming[item.Sink]++
 		}
 		return ctx.Err()
 	})
+	if err == nil {
+		err = c.checkFirsts(firsts, items)
+	}
 	if err != nil {
 		return err
 	}
@@ -120,6 +130,25 @@ func (c *copier) check(ctx context.Context, items source) error {
 	}
 	if c.result.Others > 0 && !c.opts.Merge && !c.opts.DryRun {
 		return errcode.InvalidArgument.Errorf("the target already holds %d other items; confirm the merge to add to them", c.result.Others)
+	}
+	return nil
+}
+
+// checkFirsts refuses two first entries with one id if a replay names that id.
+// They would become one lineage, and delivering either would remove both.
+func (c *copier) checkFirsts(firsts []fingerprint, items source) error {
+	firsts = slices.DeleteFunc(firsts, func(key fingerprint) bool { _, replayed := c.roots[key]; return !replayed })
+	slices.SortFunc(firsts, func(a, b fingerprint) int { return bytes.Compare(a[:], b[:]) })
+	for i := 1; i < len(firsts); i++ {
+		if firsts[i] != firsts[i-1] {
+			continue
+		}
+		return items(func(item *Item) error { // read again, so that the source names the line
+			if item.ReplayOf == "" && lineageKey(item) == firsts[i] {
+				return errcode.InvalidArgument.Errorf("a later item also has the id %.64q, so a replay of it could mean either; change one id", item.ID)
+			}
+			return nil
+		})
 	}
 	return nil
 }
@@ -137,7 +166,7 @@ func (c *copier) add(ctx context.Context, item *Item) error {
 	if shared && root.IsZero() {
 		c.rooting[p.lineage] = true
 	}
-	if root.IsZero() && (item.Rounds > 0 || item.LineageDiscarded) {
+	if item.Rounds > 0 || item.LineageDiscarded {
 		p.note = note{rounds: item.Rounds, discarded: item.LineageDiscarded}.encode()
 	}
 	if there, found := c.present.claim(item); found {

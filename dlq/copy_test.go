@@ -146,3 +146,19 @@ func FuzzImportLine(f *testing.F) {
 		equal(t, "round trip", renumbered(second.export()), renumbered(first.export()))
 	})
 }
+
+func TestImportNeitherJoinsNorSplitsLineages(t *testing.T) {
+	const (
+		first  = `{"id":"1-1","sink":"orders","at":"2027-01-01","message_id":"a"}` + "\n"
+		copied = `{"id":"1-1","sink":"orders","at":"2027-01-01","message_id":"b"}` + "\n"
+		replay = `{"id":"2-1","sink":"orders","at":"2027-01-02","message_id":"a","replay_of":"1-1"}` + "\n"
+	)
+	f := newFixture(t)
+	_, err := f.load(first+copied+replay, dlq.CopyOptions{})
+	refused(t, err, dlq.ErrInvalidArgument, `line 1: a later item also has the id "1-1"`)
+
+	must(f.load(replay, dlq.CopyOptions{}))
+	must(f.load(first+replay, dlq.CopyOptions{}))
+	must(f.ReplayAll(t.Context(), dlq.Bulk{Sink: "orders", All: true}))
+	sameList(t, "sent", f.sentIDs(), "a")
+}

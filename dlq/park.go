@@ -14,7 +14,8 @@ import (
 // returns the item's id. Concurrent calls share writes to the store.
 //
 // A message that is too large is ErrInvalidArgument. One that the store could
-// not take, because it is full or unreachable, is ErrOverflow.
+// not take, because it is full or unreachable, is ErrOverflow. If ctx ends
+// first, the error wraps its own, and the message may or may not be stored.
 func (q *Queue) Park(ctx context.Context, sinkName string, m sink.Message, f Failure) (string, error) {
 	if err := CheckSinkName(sinkName); err != nil {
 		return "", err
@@ -54,6 +55,9 @@ func (q *Queue) park(ctx context.Context, item *Item) (string, error) {
 			err = w.err
 		}
 		q.work.Leave()
+	}
+	if err != nil && ctx.Err() != nil {
+		return "", errcode.Unavailable.Errorf("storing the message: %w", ctx.Err())
 	}
 	if err != nil {
 		state.totals.overflowed.Add(1)

@@ -43,7 +43,7 @@ func (w *Worker) Take(n int) ([]*Job, error) {
 	leases, err := w.holder.take(LeaseRequest{Next: min(n, MaxBatch)})
 	jobs := make([]*Job, len(leases))
 	for i, l := range leases {
-		jobs[i] = &Job{Item: l.item(), Abandoned: l.Expired > 0, Deaths: decodeNote(l.Note).deaths, worker: w, lease: l}
+		jobs[i] = &Job{Item: l.item(), Abandoned: l.Expired, Deaths: decodeNote(l.Note).deaths, worker: w, lease: l, noted: len(l.Note) > 0}
 		l.Data = nil // or its whole batch would keep every body alive
 	}
 	return jobs, err
@@ -60,13 +60,14 @@ type Job struct {
 	// Item has its credentials, and the attempts made so far. Its Reason is
 	// empty until they have ended. Changes are stored by Save and Defer.
 	Item Item
-	// Abandoned is set if the last worker to hold the item died or stalled.
-	Abandoned bool
+	// Abandoned counts the workers in a row that died or stalled holding the item.
+	Abandoned int
 	// Deaths is a count that the worker keeps with the item.
 	Deaths int
 
 	worker *Worker
 	lease  *lease
+	noted  bool // the store may have a note that must be replaced
 }
 
 // Held reports whether the job is still this worker's.
@@ -86,7 +87,10 @@ func (j *Job) Fail(err error) {
 }
 
 // Save stores the job's progress and keeps it leased.
-func (j *Job) Save() error { return j.worker.holder.renew([]*lease{j.lease}, j.note()) }
+func (j *Job) Save() error {
+	j.noted = true
+	return j.worker.holder.renew([]*lease{j.lease}, j.note())
+}
 
 // Defer stores the job's progress and gives it up until delay has passed.
 func (j *Job) Defer(delay time.Duration) error {
@@ -107,7 +111,7 @@ func (j *Job) MoveTo(ctx context.Context, target *Queue) (parked bool, err error
 }
 
 func (j *Job) note() []byte {
-	if j.Deaths == 0 && j.Item.Attempts == 0 && j.Item.Reason == "" && len(j.lease.Note) == 0 {
+	if j.Deaths == 0 && j.Item.Attempts == 0 && j.Item.Reason == "" && !j.noted {
 		return nil
 	}
 	return note{deaths: j.Deaths, progress: j.Item.failure()}.encode()

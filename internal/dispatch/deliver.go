@@ -12,9 +12,9 @@ import (
 const (
 	// maxDeaths is how many times in a row a message may kill its process.
 	maxDeaths = 3
-	// parkAgainAfter is the wait before a spent message is offered again to a
-	// DLQ that could not take it.
-	parkAgainAfter = 5 * time.Second
+	// A spent message waits about as long as the DLQ has been refusing, within these bounds.
+	minParkWait = 5 * time.Second
+	maxParkWait = time.Minute
 )
 
 // deliver makes a job's next attempt and stores the result. Every wait between
@@ -34,10 +34,6 @@ func (l *lane) deliver(ctx context.Context, job *dlq.Job, alone bool) error {
 		return l.park(ctx, job)
 	}
 
-	if job.Deaths > 0 {
-		l.accused.Lock()
-		defer l.accused.Unlock()
-	}
 	p, refusal := l.gate.admit(ctx, &item.Message)
 	if refusal != nil {
 		if refusal.Partial {
@@ -84,12 +80,35 @@ func (l *lane) accuse(job *dlq.Job) bool {
 // park moves a spent message to the DLQ. Until that works it stays in the
 // outbox, with its reason, so that it is not sent again.
 func (l *lane) park(ctx context.Context, job *dlq.Job) error {
-	parked, err := job.MoveTo(context.WithoutCancel(ctx), l.dlq)
-	if parked {
-		return err
+	wait, offer := l.turnToPark()
+	if offer {
+		parked, err := job.MoveTo(context.WithoutCancel(ctx), l.dlq)
+		l.mu.Lock()
+		if parked {
+			l.refusedSince = time.Time{}
+		} else if l.refusedSince.IsZero() {
+			l.refusedSince, l.offerAt = time.Now(), time.Now().Add(wait)
+			l.logger.Error("the DLQ cannot take spent messages; they stay in the outbox", "error", err)
+		}
+		l.mu.Unlock()
+		if parked {
+			return err
+		}
 	}
-	if l.complaint.Allow() {
-		l.logger.Error("the DLQ cannot take spent messages; they stay in the outbox", "error", err)
+	return l.putOff(job, wait)
+}
+
+// turnToPark lets only one message at a time try a DLQ that is refusing, or
+// they would fill the lane's slots while they wait for it.
+func (l *lane) turnToPark() (wait time.Duration, offer bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.refusedSince.IsZero() {
+		return minParkWait, true
 	}
-	return l.putOff(job, parkAgainAfter)
+	wait = min(max(time.Since(l.refusedSince), minParkWait), maxParkWait)
+	if offer = time.Until(l.offerAt) <= 0; offer {
+		l.offerAt = time.Now().Add(wait)
+	}
+	return wait, offer
 }

@@ -75,9 +75,11 @@ func (g *Gate) Endpoint(ctx context.Context, m sink.Message) (key string) {
 // Send makes one attempt. It waits out a pause if the caller can, and returns
 // a *retrier.Refusal in place of an attempt that it does not make.
 func (g *Gate) Send(ctx context.Context, m sink.Message) error {
+	var waited time.Duration // other callers can renew a pause, so it is the sum that is bounded
 	return g.send(ctx, &m, func(r *retrier.Refusal) bool {
 		deadline, bounded := ctx.Deadline()
-		return r.Reason != retrier.CircuitOpen && r.Wait <= g.retry.MaxRetryAfter && (!bounded || r.Wait < time.Until(deadline))
+		waited += r.Wait
+		return r.Reason != retrier.CircuitOpen && waited <= g.retry.MaxRetryAfter && (!bounded || r.Wait < time.Until(deadline))
 	})
 }
 
@@ -173,12 +175,12 @@ func interrupted(awaited string, cause error) *retrier.Refusal {
 // attempt calls the sink, and tells the breaker and the meter how it went.
 func (g *Gate) attempt(ctx context.Context, p pass, m *sink.Message) error {
 	defer g.freeSlot()
-	start := time.Now()
+	start, late := time.Now(), ctx.Err() != nil
 	err := retrier.Once(ctx, g.sink, m)
 	g.meter.observe(start, m, err)
 
 	verdict := err
-	if err != nil && (errors.Is(ctx.Err(), context.Canceled) || g.retry.Terminal(err)) {
+	if err != nil && (late || errors.Is(ctx.Err(), context.Canceled) || g.retry.Terminal(err)) {
 		verdict = errNoVerdict
 	}
 	pause, _ := sink.RetryDelay(err)

@@ -39,6 +39,8 @@ type lane struct {
 
 	mu  sync.Mutex
 	due []time.Time // when messages that this lane deferred come back, sorted
+	// While the DLQ refuses spent messages: since when, and when to offer it the next.
+	refusedSince, offerAt time.Time
 }
 
 func newLane(d *Dispatcher, gate *Gate) *lane {
@@ -75,24 +77,37 @@ func (l *lane) run(ctx context.Context) {
 	}
 }
 
-// start sends a job once there is room. A job whose last worker died may be
-// what killed it, so it has the lane to itself.
+// start sends a job once there is room. A job that two workers in a row died
+// holding may be what killed them, so it has the lane to itself. One death is
+// not enough: any crash would make the lane crawl through all that it held.
 func (l *lane) start(ctx context.Context, job *dlq.Job, sends *sync.WaitGroup) bool {
-	alone := job.Abandoned || job.Deaths > 0
+	accused := job.Deaths > 0
+	alone := accused || job.Abandoned > 1
 	slots := min(1+int64(len(job.Item.Body)/slotBytes), l.slotCount)
 	if alone {
 		slots = l.slotCount
 	}
-	if l.slots.Acquire(ctx, slots) != nil {
-		return false
+	if accused && !l.accused.TryLock() {
+		l.complain(job, l.putOff(job, time.Second))
+		return true
 	}
+	admitted := l.slots.Acquire(ctx, slots) == nil
 	sends.Go(func() {
-		defer l.slots.Release(slots)
-		if err := l.deliver(ctx, job, alone); err != nil && l.complaint.Allow() {
-			l.logger.Error("cannot store a message's result; it stays in the outbox", "id", job.Item.ID, "error", err)
+		if accused {
+			defer l.accused.Unlock()
+		}
+		if admitted {
+			defer l.slots.Release(slots)
+			l.complain(job, l.deliver(ctx, job, alone))
 		}
 	})
-	return true
+	return admitted
+}
+
+func (l *lane) complain(job *dlq.Job, err error) {
+	if err != nil && l.complaint.Allow() {
+		l.logger.Error("cannot store a message's result; it stays in the outbox", "id", job.Item.ID, "error", err)
+	}
 }
 
 // await sleeps until there may be something to send, and reports false at the end.

@@ -25,6 +25,15 @@ func Lines(r io.Reader, maxBytes int) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {
 		scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 		scanner.Buffer(make([]byte, min(64<<10, maxBytes)), maxBytes)
+		searched := 0 // ScanLines alone would search a long line again after every read
+		scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+			if !atEOF && bytes.IndexByte(data[searched:], '\n') < 0 {
+				searched = len(data)
+				return 0, nil, nil
+			}
+			searched = 0
+			return bufio.ScanLines(data, atEOF)
+		})
 		number := 1
 		for ; scanner.Scan(); number++ {
 			// Files that were joined together keep their byte-order marks.

@@ -22,6 +22,9 @@ var (
 // TimeOrAge reads a time, a date, or an age such as 2h or 3d, counted back from now.
 func TimeOrAge(text string, now time.Time) (time.Time, error) {
 	if age, ok := parseAge(text); ok {
+		if strings.Contains(text, "M") && !strings.ContainsAny(text, "hH") {
+			return time.Time{}, errcode.InvalidArgument.Errorf("%.64q could be minutes or months; write minutes as 6m and months as 180d, or a time as %s", text, spellings)
+		}
 		return now.Add(-age).UTC(), nil
 	}
 	return parse(text, spellings+", or an age such as 2h or 3d")

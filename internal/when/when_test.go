@@ -31,7 +31,7 @@ func TestSpellings(t *testing.T) {
 }
 
 func TestRefusalsGiveTheSpellingsThatWork(t *testing.T) {
-	for _, text := range []string{"", "ago", "01/02/2027", "1.2.2027 10:00", "01/02/27", "2027-02-30", "2027", "12", "0", "-2h", "2027-01-31 25:00", "2027-01-31 10:00 EST", "99999w", "yesterday", "14:30"} {
+	for _, text := range []string{"", "ago", "01/02/2027", "1.2.2027 10:00", "01/02/27", "2027-02-30", "2027", "12", "0", "6M", "-2h", "2027-01-31 25:00", "2027-01-31 10:00 EST", "99999w", "yesterday", "14:30"} {
 		if got, err := when.TimeOrAge(text, now); err == nil || !strings.Contains(err.Error(), "2027-01-31 14:30") {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
