@@ -3,6 +3,7 @@ package admin
 import (
 	"compress/gzip"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 
@@ -145,8 +146,9 @@ func (z *inflater) Reset(r io.Reader) error {
 func (z *inflater) Read(p []byte) (int, error) {
 	n, err := z.Reader.Read(p)
 	if z.total += n; z.total > inflatedBytes {
-		return 0, service.RPCError(errcode.InvalidArgument.Errorf(
-			"the request is over the limit of %d bytes once decompressed; send a larger one uncompressed", inflatedBytes)).Unwrap()
+		// Connect passes on only the text, so the code goes there.
+		return 0, fmt.Errorf("%w: the request is over the limit of %d bytes once decompressed; send a larger one uncompressed",
+			errcode.InvalidArgument, inflatedBytes)
 	}
 	return n, err
 }

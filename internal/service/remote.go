@@ -182,7 +182,7 @@ func (r *Remote) bulk(ctx context.Context, b dlq.Bulk,
 ) (summary dlq.Summary, _ error) {
 	c, err := r.begin(ctx)
 	if err != nil {
-		return summary, err
+		return dlq.Summary{Stopped: dlq.StopInterrupted}, nil // as the library does
 	}
 	defer c.end()
 	req := connect.NewRequest(bulkToWire(b))
