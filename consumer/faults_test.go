@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -148,6 +149,70 @@ func TestLostReplies(t *testing.T) {
 			equal(s, "some replies were lost", lost > 0, true)
 		})
 	}
+}
+
+// deafHook runs every command, but hides the reply to the first few that succeed and match.
+type deafHook struct {
+	matches func(args []any) bool
+	left    atomic.Int32
+}
+
+func (h *deafHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h *deafHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (h *deafHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		err := next(ctx, cmd)
+		if err == nil && h.matches(cmd.Args()) && h.left.Add(-1) >= 0 {
+			return io.EOF
+		}
+		return err
+	}
+}
+
+// The tries at a write go on for longer than a heartbeat or a retry takes to come round.
+func TestWriteThatSeemsToFail(t *testing.T) {
+	t.Parallel()
+	url := testserver.Redis(t).URL
+	client := connect(t, url)
+	deafen := func(s *scene, matches func([]any) bool) *deafHook {
+		hook, deaf := &deafHook{matches: matches}, connect(s, url)
+		hook.left.Store(4)
+		deaf.AddHook(hook)
+		s.consumer = consumer.New(deaf, s.options...)
+		return hook
+	}
+	each(t, "a dead letter is written and counted once", client, durableShapes, func(s *scene) {
+		deafen(s, func(args []any) bool { return args[0] != "type" && slices.Contains(args, any(s.dead)) })
+		s.handle(always(errDeclined)).DeadLetter(s.dead).MinIdle(minIdle)
+		s.start()
+		s.publish(named("a")...)
+		equal(s, "dead-lettered", s.settled(1).DeadLettered, 1)
+		length := client.LLen
+		if s.form == "stream" {
+			length = client.XLen
+		}
+		equal(s, "dead letters", length(s.Context(), s.dead).Val(), 1)
+	})
+	each(t, "a repeated retry leaves the next delivery alone", client, []shape{claiming}, func(s *scene) {
+		// Only the script for a retry ends with a delay and a count.
+		hook := deafen(s, func(args []any) bool {
+			return len(args) > 2 && args[len(args)-2] == minIdle.Milliseconds() && args[len(args)-1] == 1
+		})
+		s.handle(func(ctx context.Context, _ sink.Message) error {
+			if consumer.DeliveryFrom(ctx).Attempt == 2 {
+				eventually(s, "the tries are over", func() bool { return hook.left.Load() < 0 })
+			}
+			return errDeclined
+		}).MaxAttempts(2).DeadLetter(s.dead)
+		s.watchGrave()
+		s.start()
+		s.publish(named("a")...)
+		expectDeadLetter(s, 2, "exhausted")
+	})
 }
 
 // With workers coming and going cleanly, each message succeeds exactly once.

@@ -91,7 +91,7 @@ func (k *keyed) read(ctx context.Context, script *redis.Script, args ...any) (ha
 	}
 	for i := 5; i < len(reply); {
 		f := toFields(reply[i+3:][:number(i+2)])
-		d := k.decode(as[string](reply[i]), f, int(min(number(i+1), 1<<maxCountBits-1)))
+		d := k.decode(as[string](reply[i]), f, int(number(i+1)))
 		d.crashed = number(3) == 1
 		h.deliveries = append(h.deliveries, d)
 		i += 3 + len(f)

@@ -65,7 +65,8 @@ func (r *runner) writeRetries(ctx context.Context, ds []*delivery) ([]*delivery,
 
 func (r *runner) writeDeadLetters(ctx context.Context, ds []*delivery) ([]*delivery, error) {
 	ds = slices.DeleteFunc(ds, func(d *delivery) bool {
-		taken := d.taken.Load()
+		// After a write whose reply was lost, a message looks taken because it is settled.
+		taken := d.taken.Load() && d.letter == nil
 		if taken {
 			r.forget(d)
 		}

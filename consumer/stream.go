@@ -82,9 +82,9 @@ func (s *stream) retry(ctx context.Context, ds []*delivery) error {
 	if !s.claims() && s.maxAttempts > 0 {
 		return s.keyed.retry(ctx, ds)
 	}
-	args := s.args(2 * len(ds))
+	args := s.args(3 * len(ds))
 	for _, d := range ds {
-		args = append(args, d.ref, d.delay.Milliseconds())
+		args = append(args, d.ref, d.delay.Milliseconds(), d.count)
 	}
 	lost, err := s.wait.Run(ctx, s.client, s.keys, args...).Int64()
 	s.countLost(lost, deletedWhilePending)

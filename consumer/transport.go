@@ -51,8 +51,10 @@ type delivery struct {
 	Delivery
 	envelope
 	// ref is how the transport finds the message in Redis.
-	ref  string
-	size int
+	ref string
+	// count is how often Redis has handed out this entry or value.
+	count int
+	size  int
 	// reader is the group or subscription that a copy is for.
 	reader string
 	// crashed means that it was being run alone when a worker died.
@@ -74,10 +76,10 @@ type delivery struct {
 
 // newDelivery opens a message that Redis has handed out count times.
 func newDelivery(source Source, ref string, e envelope, count int) *delivery {
-	d := &delivery{envelope: e, ref: ref, size: e.own.size() + e.foreign.size()}
+	d := &delivery{envelope: e, ref: ref, count: count, size: e.own.size() + e.foreign.size()}
 	d.id, _ = e.own.get(idField)
 	reader, before := e.address(source.key)
-	d.reader, d.Source, d.Attempt = reader, source, before+count
+	d.reader, d.Source, d.Attempt = reader, source, before+min(count, 1<<maxCountBits-1)
 	return d
 }
 

@@ -30,11 +30,11 @@ local function ownerOf(id)
   if pending then return pending[2], pending[4] end
 end
 
--- Says whether this worker may settle an entry, and under which name it holds
--- it. An entry deleted from the stream has no name: the worker has its only copy.
+-- Says whether this worker may settle an entry, under which name it holds it,
+-- and its count. One deleted from the stream has neither: the worker has its only copy.
 local function mine(id)
-  local owner = ownerOf(id)
-  if owner then return owner == ME or owner == ALONE, owner end
+  local owner, count = ownerOf(id)
+  if owner then return owner == ME or owner == ALONE, owner, count end
   return #redis.call('XRANGE', source, id, id) == 0
 end
 
