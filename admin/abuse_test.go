@@ -184,6 +184,8 @@ func TestBytesInFlight(t *testing.T) {
 	r.expect(r.get("/readyz", ""), 200)
 	r.expect(r.get("/metrics", rigReader), 200)
 	release()
+	r.refused(r.answerOn(r.open(rigToken, "Publish", "Content-Length: 3000000")), 429, parsec.ErrSinkUnavailable, "MaxBytesInFlight")
+	r.refused(r.feed(r.open(rigToken, "Publish", chunked), strings.Repeat(" ", 32<<10), 0), 429, parsec.ErrSinkUnavailable, "MaxBytesInFlight")
 	r.until("the bytes are given back", func() bool { return r.curl(rigToken, "Publish", `{"sink":"orders"}`).status == 200 })
 }
 

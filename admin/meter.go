@@ -27,7 +27,8 @@ const (
 	inflatedBytes = 4 << 20
 )
 
-// meter is a request body that is bounded, and charged to the server's budget as it arrives.
+// meter is a request body that is bounded, and charged to the server's budget:
+// at once if its length is known, and otherwise as it arrives.
 type meter struct {
 	io.ReadCloser
 	limit   int64
@@ -36,7 +37,7 @@ type meter struct {
 
 	budget   *semaphore.Weighted
 	size     int64 // of the budget
-	kept     bool  // the body stays in memory
+	running  bool  // it is charged as it arrives
 	held     int64
 	reserved int64 // the part of held that is for decompression
 }
@@ -44,7 +45,7 @@ type meter struct {
 func (h *rpc) meter(r *http.Request, s shape, isJSON bool) (*meter, error) {
 	m := &meter{
 		ReadCloser: r.Body, limit: queryBytes, setting: "for this method",
-		budget: h.budget, size: h.opts.MaxBytesInFlight, kept: s == query || s == messages,
+		budget: h.budget, size: h.opts.MaxBytesInFlight,
 	}
 	switch s {
 	case messages:
@@ -67,10 +68,14 @@ func (h *rpc) meter(r *http.Request, s shape, isJSON bool) (*meter, error) {
 			m.reserved = inflatedBytes
 		}
 	}
-	if s == signal {
+	switch s {
+	case signal:
 		return m, m.charge(m.reserved)
+	case upload:
+		return m, m.charge(callBytes + m.reserved)
 	}
-	return m, m.charge(callBytes + m.reserved)
+	m.running = r.ContentLength < 0
+	return m, m.charge(callBytes + m.reserved + max(r.ContentLength, 0))
 }
 
 func (m *meter) tooLarge() error {
@@ -93,7 +98,7 @@ func (m *meter) Read(p []byte) (int, error) {
 	if m.read += int64(n); m.read > m.limit {
 		return 0, m.tooLarge()
 	}
-	if m.kept {
+	if m.running {
 		if err := m.charge(int64(n)); err != nil {
 			return 0, err
 		}

@@ -179,8 +179,8 @@ func TestLocalAndRemoteAgree(t *testing.T) {
 func TestMessagesStayExact(t *testing.T) {
 	bothWays(t, func(r *rig, s service.Service) {
 		r.up.Store(true)
-		largest := sink.Message{ID: "large", Body: bytes.Repeat([]byte{0}, rigBodyBytes)}
-		for _, m := range []sink.Message{awkwardMessage(), largest} {
+		large := sink.Message{ID: "large", Body: make([]byte, 100<<10)} // many chunks of an export
+		for _, m := range []sink.Message{awkwardMessage(), large} {
 			_, err := s.Publish(t.Context(), service.Target{Sink: "orders"}, m)
 			r.check(err)
 			id := r.park(m)

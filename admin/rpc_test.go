@@ -71,6 +71,11 @@ func TestOperatingWithCurl(t *testing.T) {
 	}
 }
 
+func TestLargestBodyFitsWithEveryByteEscaped(t *testing.T) {
+	r := newRig(t)
+	r.expect(r.curl(rigToken, "Publish", `{"sink":"orders","body":"`+strings.Repeat(`\u0000`, rigBodyBytes)+`"}`), 200, "dead_lettered")
+}
+
 func TestBadRequestsChangeNothing(t *testing.T) {
 	r := newRig(t)
 	r.parkMany(1)

@@ -31,7 +31,10 @@ func splitMap(m map[string]string) (text map[string]string, twin map[string][]by
 	for key, value := range m {
 		valid = valid && utf8.ValidString(key) && utf8.ValidString(value)
 	}
-	if valid && m != nil {
+	switch {
+	case m == nil:
+		return map[string]string{}, nil // or JSON would say null
+	case valid:
 		return m, nil
 	}
 	twin = map[string][]byte{}
