@@ -81,6 +81,13 @@ func newServer(tb TB) *Server {
 	return &Server{tb: tb, port: port, Addr: net.JoinHostPort(loopback, port)}
 }
 
+// Address reserves a loopback host:port for a server that the test starts
+// itself, and may restart.
+func Address(tb TB) string {
+	tb.Helper()
+	return newServer(tb).Addr
+}
+
 // newLocal also finds the program and makes its directory.
 func newLocal(tb TB, program string) *Server {
 	tb.Helper()
