@@ -17,9 +17,21 @@ func startBolt(*scope) backend {
 // boltPlace is the path of a file.
 type boltPlace string
 
-func (p boltPlace) url() string  { return "bolt:" + string(p) }
-func (p boltPlace) analyze()     {}
-func (p boltPlace) bytes() int64 { return must(os.Stat(string(p))).Size() }
+func (p boltPlace) url() string { return "bolt:" + string(p) }
+func (p boltPlace) analyze()    {}
+
+// bytes leaves out the file's unused end, which grows in large steps. It reads
+// a copy, since the store holds the file's lock.
+func (p boltPlace) bytes() int64 {
+	path := string(p) + ".copy"
+	defer os.Remove(path)
+	check(os.WriteFile(path, must(os.ReadFile(string(p))), 0o600))
+	db := must(bolt.Open(path, 0o600, &bolt.Options{ReadOnly: true}))
+	defer db.Close()
+	tx := must(db.Begin(false))
+	defer func() { _ = tx.Rollback() }()
+	return tx.Size()
+}
 
 func (p boltPlace) open(s *scope) stores {
 	return withOutbox(s, must(boltdlq.Open(s.ctx, string(p))))

@@ -21,6 +21,8 @@ type load struct {
 	op func(i int)
 	// before and after run around each round, off the clock.
 	before, after func()
+	// external work is done by another process, whose allocations cannot be counted.
+	external bool
 }
 
 // meter gathers the rounds of one load.
@@ -61,7 +63,9 @@ func compare(b *testing.B, measured, baseline load) {
 	b.ReportMetric(median(ours.speeds), "items/s")
 	b.ReportMetric(median(base.speeds), "base-items/s")
 	b.ReportMetric(median(ours.speeds)/median(base.speeds), "ratio")
-	b.ReportMetric(float64(ours.allocs)/float64(len(ours.latencies)*max(ours.items, 1)), "allocs/item")
+	if !ours.external {
+		b.ReportMetric(float64(ours.allocs)/float64(len(ours.latencies)*max(ours.items, 1)), "allocs/item")
+	}
 	if len(ours.latencies) >= 100 {
 		b.ReportMetric(percentile(ours.latencies, 99), "p99-µs")
 	}

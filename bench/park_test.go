@@ -38,15 +38,14 @@ func parks(b *testing.B, server backend, shapes ...shape) {
 				names[i] = fmt.Sprint(topic, i)
 			}
 			park := func(i int) { must(f.queue.Park(s.ctx, names[i%sh.sinks], sink.Message{Body: body}, cause)) }
-			share(sh.sinks, sh.goroutines, park) // a sink's first write sets it up
-
 			empty := f.bytes()
+			share(sh.sinks, sh.goroutines, park) // a sink's first write sets it up
 			compare(b,
 				load{calls: calls, goroutines: sh.goroutines, op: park},
 				load{calls: calls, goroutines: sh.goroutines, op: func(int) { log.write([][]byte{body}) }})
 			expect("items parked", depth(s, f.dlq)-sh.sinks, rounds*calls)
 			expect("plain writes", log.count(), rounds*calls)
-			b.ReportMetric(float64(f.bytes()-empty)/float64(rounds*calls), "stored-B/item")
+			b.ReportMetric(float64(f.bytes()-empty)/float64(sh.sinks+rounds*calls), "stored-B/item")
 		})
 	}
 }

@@ -110,7 +110,9 @@ func (r *routes) compare(b *testing.B, name string, calls int, measured route) {
 					return load{calls: calls, items: c.items, op: func(i int) { expect(c.name, run(ids[i]), c.want) }}
 				}
 				r.received.Store(0)
-				compare(b, side(measured, scaledCalls(calls)), side(r.inProcess, scaledCalls(100)))
+				ours := side(measured, scaledCalls(calls))
+				ours.external = strings.HasPrefix(name, "cli")
+				compare(b, ours, side(r.inProcess, scaledCalls(100)))
 				expect("requests received", r.received.Load(), sends)
 			})
 		}

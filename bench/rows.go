@@ -50,16 +50,16 @@ func rows() []row {
 			{"Watermill", watermillConsume(nil)}, {"asynq", asynqConsume(nil)},
 		}},
 		{"consume-dead-letter", startRedis, dead, messages, 2, parsecConsume(errDeclined), plainConsume(errDeclined), []side{
-			{"Watermill", watermillConsume(errDeclined)}, {"asynq", asynqConsume(errDeclined)},
+			{"Watermill", watermillConsume(errDeclined)}, {"asynq", asynqConsume(errDeclined)}, fewHandlers(asynqConsume(errDeclined)),
 		}},
 		{"deliver-redis", startRedis, 12_800, messages, 2, parsecDeliver, plainDeliver, []side{
-			{"asynq", asynqDeliver},
+			{"asynq", asynqDeliver}, fewHandlers(asynqDeliver),
 		}},
 		{"deliver-postgres", startPostgres, 4800, messages, 2, parsecDeliver, plainDeliver, []side{
-			{"River", riverDeliver(16)},
+			{"River, 16 connections", riverDeliver(16)}, {"River, 64 connections", riverDeliver(writers)},
 		}},
 		{"replay-redis", startRedis, dead, messages, 3, parsecReplay, plainReplay, []side{
-			{"asynq", asynqReplay},
+			{"asynq", asynqReplay}, fewHandlers(asynqReplay),
 		}},
 		{"replay-postgres", startPostgres, dead, messages, 4, parsecReplay, plainReplay, []side{
 			{"River", riverReplay},

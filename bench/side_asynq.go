@@ -72,6 +72,15 @@ func (a *asynqPeer) archive(n int) (stop func()) {
 	return stop
 }
 
+// fewHandlers also tries asynq at the concurrency of its README. It fetches in
+// one loop, which many handlers can slow down by competing for Redis.
+func fewHandlers(run func(*trial)) side {
+	return side{"asynq, 10 handlers", func(t *trial) {
+		t.handlers = 10
+		run(t)
+	}}
+}
+
 func asynqWrite(goroutines int) func(*trial) {
 	return func(t *trial) {
 		a := newAsynq(t)
