@@ -50,6 +50,8 @@ type confirmation struct {
 	// Run is the URL that does what was counted, and no more.
 	Run  string
 	Rate int
+	// Example is the last error of the newest match, which says more than a cause's key.
+	Example string
 }
 
 // confirm counts what a job would touch, and changes nothing.
@@ -73,6 +75,15 @@ func (c *console) confirm(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 		v.Matched = counted.Matched
+		if j.Query.Filter.Cause != "" {
+			newest, err := c.service.List(r.Context(), j.Query.Selection, 1, "")
+			if err != nil {
+				return err
+			}
+			for _, item := range newest.Items {
+				v.Example = item.LastError
+			}
+		}
 		v.Run = j.Query.pinned().Link("run", "action", action, "all", j.Query.Get("all"), "through", counted.Through)
 	}
 	return c.render(w, r, page{Template: "bulk", Title: "Confirm " + action, Tab: "items", Data: v})

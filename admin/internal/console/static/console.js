@@ -95,10 +95,12 @@ async function follow(form, body) {
   const hangUp = () => connection.abort();
   let run = "";
   addEventListener("pagehide", hangUp);
-  $("#stop").onclick = () =>
+  $("#stop").addEventListener("click", (event) => {
+    if (event.detail > 1) return; // the second half of a double click on the button that was here
     fetch("stop", { method: "POST", body: new URLSearchParams({ run }) })
       .then((response) => response.json())
       .then((found) => found || hangUp(), hangUp);
+  });
 
   try {
     const response = await fetch(form.action, { method: "POST", body, signal: connection.signal });
@@ -123,7 +125,7 @@ function offerRun(form) {
   const estimate = () => {
     const rate = form.rate.valueAsNumber;
     $("#estimate").textContent =
-      rate > 0 ? `About ${duration($("#progress progress").max / rate)}. 0 lifts the limit.` : "As fast as the sink goes.";
+      rate > 0 ? `Takes about ${duration($("#progress progress").max / rate)}. For no limit, enter 0.` : "As fast as the sink goes.";
   };
   if (form.rate) {
     form.rate.addEventListener("input", estimate);
