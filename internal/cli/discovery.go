@@ -1,0 +1,149 @@
+package cli
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/gofrs/flock"
+
+	"github.com/parsec/parsec/internal/errcode"
+)
+
+// A running server keeps two files in the data directory: server-ID.json, its
+// card, and server-ID.lock, which it locks before the card appears. The system
+// drops the lock when the process dies, and no later server has the same ID, so
+// a card whose lock is held always names a port that is still its server's.
+
+// card tells commands how to reach a server.
+type card struct {
+	URL    string `json:"url"`
+	Token  string `json:"token"`
+	CAFile string `json:"ca_file,omitempty"`
+	// Store is storeKey of the server's DLQ.
+	Store string `json:"store"`
+}
+
+// storeKey is equal for equal store URLs, and shows no password.
+func storeKey(url string) string {
+	if strings.HasPrefix(url, "bolt:") {
+		url, _, _ = strings.Cut(url, "?")
+	}
+	sum := sha256.Sum256([]byte(url))
+	return hex.EncodeToString(sum[:])
+}
+
+// announce publishes a card until withdraw is called, and clears dead servers' away.
+func announce(dir string, c card) (withdraw func(), err error) {
+	if err := makeDataDir(dir); err != nil {
+		return nil, err
+	}
+	names, err := cardNames(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		if !isAlive(name) {
+			removeCard(name)
+		}
+	}
+	name := filepath.Join(dir, "server-"+strings.ToLower(rand.Text()[:12]))
+	lock := flock.New(name + ".lock")
+	if err := lock.Lock(); err != nil {
+		return nil, err
+	}
+	withdraw = func() {
+		_ = lock.Close()
+		removeCard(name)
+	}
+	data, _ := json.Marshal(c)
+	if err := writePrivate(name+".json", data); err != nil {
+		withdraw()
+		return nil, err
+	}
+	return withdraw, nil
+}
+
+// findServer returns the card of a server that is running from dir, on the
+// given store unless that is empty. It returns nil if there is none.
+func findServer(dir, storeURL string) (found *card, err error) {
+	names, err := cardNames(dir)
+	if err != nil && storeURL == "" {
+		return nil, errcode.ConfigInvalid.Errorf("cannot read the data directory: %w", err)
+	}
+	for _, name := range names {
+		var c card
+		data, err := os.ReadFile(name + ".json")
+		if err != nil || json.Unmarshal(data, &c) != nil || !isAlive(name) || storeURL != "" && c.Store != storeKey(storeURL) {
+			continue
+		}
+		if found != nil && found.Store != c.Store {
+			return nil, errcode.ConfigInvalid.Errorf("servers on different stores are running from %s, at %s and %s; choose one with --server or --dlq", dir, found.URL, c.URL)
+		}
+		found = &c
+	}
+	return found, nil
+}
+
+// cardNames lists the paths of the cards in dir, without their extension.
+func cardNames(dir string) (names []string, err error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	for _, entry := range entries {
+		if isCard, _ := filepath.Match("server-????????????.json", entry.Name()); isCard {
+			names = append(names, filepath.Join(dir, strings.TrimSuffix(entry.Name(), ".json")))
+		}
+	}
+	return names, err
+}
+
+func isAlive(name string) bool {
+	lock := flock.New(name+".lock", flock.SetFlag(os.O_RDONLY))
+	defer lock.Close()
+	free, err := lock.TryRLock()
+	return err == nil && !free
+}
+
+func removeCard(name string) {
+	_ = os.Remove(name + ".json")
+	_ = os.Remove(name + ".lock")
+}
+
+// generatedToken returns the token kept in dir, and makes one if there is none.
+func generatedToken(dir string) (token, path string, err error) {
+	if err := makeDataDir(dir); err != nil {
+		return "", "", err
+	}
+	path = filepath.Join(dir, "token")
+	data, err := os.ReadFile(path)
+	if token = strings.TrimSpace(string(data)); token == "" && (err == nil || errors.Is(err, fs.ErrNotExist)) {
+		token = rand.Text()
+		err = writePrivate(path, []byte(token+"\n"))
+	}
+	if err != nil {
+		return "", "", errcode.ConfigInvalid.Errorf("cannot keep a generated token: %w; give --token", err)
+	}
+	return token, path, nil
+}
+
+// writePrivate writes a file with mode 0600, which appears whole or not at all.
+func writePrivate(path string, data []byte) error {
+	temp, err := os.CreateTemp(filepath.Dir(path), ".parsec-new-*")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(temp.Name()) }()
+	_, err = temp.Write(data)
+	if err := errors.Join(err, temp.Sync(), temp.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temp.Name(), path)
+}

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
+)
+
+// once is a flag that selects items. It refuses an empty value and a second
+// one, either of which would select more than was meant.
+type once[T any] struct {
+	to    *T
+	parse func(string) (T, error)
+	text  string
+}
+
+func (o *once[T]) String() string { return o.text }
+func (o *once[T]) Type() string   { return "value" }
+
+func (o *once[T]) Set(text string) (err error) {
+	switch {
+	case strings.TrimSpace(text) == "":
+		return errors.New("it is empty; is a shell variable unset?")
+	case o.text != "":
+		return errors.New("the flag is given twice; keep one")
+	}
+	o.text = text
+	*o.to, err = o.parse(text)
+	return err
+}
+
+func onceText(to *string) *once[string] {
+	return &once[string]{to: to, parse: func(s string) (string, error) { return s, nil }}
+}
+
+func addFilterFlags(cmd *cobra.Command, f *dlq.Filter) {
+	flags := cmd.Flags()
+	flags.Var(&once[time.Time]{to: &f.Since, parse: dlq.ParseTime}, "since", "only items parked at or after `T`: a time, a date, or an age such as 2h")
+	flags.Var(&once[time.Time]{to: &f.Until, parse: dlq.ParseTime}, "until", "only items parked before `T`")
+	flags.Var(&once[dlq.Reason]{to: &f.Reason, parse: dlq.ParseReason}, "reason", "only items parked for `REASON`, such as exhausted or terminal")
+	flags.Var(onceText(&f.Error), "error", "only items with `TEXT` in the last error")
+	flags.Var(onceText(&f.Search), "search", "only items with `TEXT` in the message or the last error")
+	flags.Var(onceText(&f.Recipient), "recipient", "only items with `TEXT` in the recipient")
+	flags.Var(onceText(&f.Cause), "cause", "only items of the cause with this `KEY`, from dlq causes")
+	reasons := []string{"exhausted", "terminal", "interrupted", "panic", "crashed", "circuit_open"}
+	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(reasons, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// pairs reads the values of a flag as KEY=VALUE, or as curl's "KEY: VALUE". Its
+// errors quote no value, which may be a credential.
+func pairs(flag string, values []string) (map[string]string, error) {
+	if len(values) == 0 {
+		return nil, nil
+	}
+	m, seen := map[string]string{}, map[string]bool{}
+	for _, pair := range values {
+		i := strings.IndexAny(pair, "=:")
+		if i < 1 || strings.HasPrefix(pair[i:], "://") {
+			return nil, usagef("write --%s as NAME=VALUE", flag)
+		}
+		key, value := pair[:i], pair[i+1:]
+		if pair[i] == ':' {
+			value = strings.TrimLeft(value, " ")
+		}
+		if seen[strings.ToLower(key)] {
+			return nil, usagef("--%s gives %.40q twice; keep one", flag, key)
+		}
+		m[key], seen[strings.ToLower(key)] = value, true
+	}
+	return m, nil
+}
+
+// recipient joins an address and other fields into a message's recipient.
+func recipient(address, fieldsFlag string, fields []string) (map[string]string, error) {
+	if address != "" {
+		key := "address"
+		if lower := strings.ToLower(address); strings.HasPrefix(lower, "http://") || strings.HasPrefix(lower, "https://") {
+			key = "url"
+		}
+		fields = append([]string{key + "=" + address}, fields...)
+	}
+	return pairs(fieldsFlag, fields)
+}
+
+// readBody reads a file byte for byte, and stops at the limit on a body.
+func (a *app) readBody(ctx context.Context, svc service.Service, path string) ([]byte, error) {
+	limits, err := svc.Limits(ctx)
+	if err != nil {
+		return nil, err
+	}
+	limit := limits.MaxBodyBytes
+	input, err := a.openInput(path)
+	if err != nil {
+		return nil, err
+	}
+	defer input.Close()
+	body, err := io.ReadAll(io.LimitReader(interruptible(ctx, input), int64(limit)+1))
+	if len(body) > limit {
+		return nil, errcode.InvalidArgument.Errorf("the body in %s is over the limit of %d bytes (max_body_bytes)", path, limit)
+	}
+	return body, err
+}
+
+// completeSink offers the names of the sinks, for an argument that comes first or for a flag.
+func (a *app) completeSink(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmp.Or(cmd.Context(), context.Background()), 2*time.Second)
+	defer cancel()
+	a.Stderr = io.Discard
+	if _ = a.settle(cmd); len(args) == 0 {
+		_ = a.withStatus(ctx, func(status service.Status) error {
+			for _, s := range status.Sinks {
+				names = append(names, s.Name)
+			}
+			return nil
+		})
+	}
+	return names, cobra.ShellCompDirectiveNoFileComp
+}
