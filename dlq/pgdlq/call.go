@@ -55,7 +55,11 @@ func (s *Store) withConn(ctx context.Context, action string, use func(context.Co
 		conn, err := s.pool.Acquire(ctx)
 		if err == nil {
 			err = use(ctx, conn.Conn())
-			broken = conn.Conn().IsClosed()
+			if broken = conn.Conn().IsClosed(); broken {
+				// pgx closes it, but would keep its place in the pool for fifteen
+				// seconds while it waits for a server that cannot hear.
+				conn.Hijack()
+			}
 			conn.Release()
 		}
 		if err == nil {

@@ -8,9 +8,12 @@ import (
 	"time"
 
 	"github.com/Shopify/toxiproxy/v2"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/rs/zerolog"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/dlq/pgdlq"
+	"github.com/parsec/parsec/internal/faults/rig"
 	"github.com/parsec/parsec/internal/testserver"
 )
 
@@ -19,6 +22,7 @@ func TestFaults(t *testing.T) {
 	db := connect(t, server.URL)
 	t.Run("lost reply", db.lostReply)
 	t.Run("stalled server", db.stalledServer)
+	t.Run("half-open connection", db.halfOpenConnection)
 	t.Run("frozen client", db.frozenClient)
 	t.Run("warnings", db.warnings)
 	t.Run("restart", func(t *testing.T) {
@@ -102,6 +106,44 @@ func (db database) stalledServer(t *testing.T) {
 	_, err := store.Add(ctx, batch(1, nil))
 	wantError(t, err, context.DeadlineExceeded, "cannot add")
 	check(t, store.Close())
+}
+
+// halfOpenConnection gives each pool one connection, which dies in silence. pgx
+// would keep its place in the pool for fifteen seconds.
+func (db database) halfOpenConnection(t *testing.T) {
+	for _, name := range []string{"in a call", "in a ping", "in the caller's pool"} {
+		t.Run(name, func(t *testing.T) {
+			var link *rig.Link
+			through := db.edited(t, func(u *url.URL) {
+				link = rig.NewLink(t, u.Host)
+				u.Host = link.Addr
+			}) + "&pool_max_conns=1"
+			var store dlq.Store
+			if name == "in the caller's pool" {
+				pool, err := pgxpool.New(t.Context(), through)
+				check(t, err)
+				defer pool.Close()
+				store, err = pgdlq.New(t.Context(), pool, pgdlq.WithSchema(db.schema(t)))
+				check(t, err)
+			} else {
+				store = open(t, through, db.schema(t))
+			}
+			busy(t, store)
+			if name == "in a ping" {
+				time.Sleep(1100 * time.Millisecond) // pgx pings what has been idle for a second
+			}
+			stat := func(limit time.Duration) error {
+				ctx, cancel := context.WithTimeout(t.Context(), limit)
+				defer cancel()
+				_, err := store.Stat(ctx, sinkName)
+				return err
+			}
+			link.Set(rig.HalfOpen)
+			eventually(t, "a call meets the fault", func() bool { return stat(100*time.Millisecond) != nil && link.Hits() > 0 })
+			link.Set(rig.Intact)
+			check(t, stat(12*time.Second))
+		})
+	}
 }
 
 // frozenClient never reads a reply that is too large for the sockets' buffers.

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/parsec/parsec/internal/errcode"
@@ -31,6 +32,12 @@ type pool struct {
 func newPool(ctx context.Context, config *pgxpool.Config) (*pool, error) {
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
 	config.PingTimeout = cmp.Or(config.PingTimeout, pingTimeout)
+	// A connection that fails its ping frees its place at once, as in withConn.
+	config.BeforeClose = func(conn *pgx.Conn) {
+		if conn.IsClosed() {
+			_ = conn.PgConn().Conn().Close()
+		}
+	}
 
 	life, cut := context.WithCancel(context.WithoutCancel(ctx))
 	dial := config.ConnConfig.DialFunc
