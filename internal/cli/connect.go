@@ -75,7 +75,7 @@ type place struct {
 	standIn bool
 }
 
-func standIn() place { return place{url: "memory:?capacity=0", standIn: true} }
+func standIn() place { return place{url: "memory:?capacity=1000000000000", standIn: true} }
 
 // withParsec opens a store, with no workers, and names it on stderr.
 func (a *app) withParsec(ctx context.Context, at place, use func(*parsec.Parsec) error) (err error) {
@@ -140,7 +140,7 @@ func describeStore(backend, location string) string {
 	if backend == "memory" {
 		return "a memory store, which forgets everything on exit"
 	}
-	return fmt.Sprintf("the %s store %s", backend, location)
+	return "the store " + location
 }
 
 // isAbsent reports whether a store that must exist was refused only for not existing.

@@ -70,7 +70,10 @@ func (a *app) publishFile(ctx context.Context, f *publishFlags) error {
 		s := &fileSender{app: a, svc: svc, to: f.Target, window: semaphore.NewWeighted(fileWindow), lines: make(chan fileLine, service.MaxBatch)}
 		workers := f.concurrency
 		if s.batchSize = 1; workers == 0 {
-			workers, s.batchSize = 2, service.MaxBatch
+			// A batch may take all of a server's sends, so only those for the outbox overlap.
+			if workers, s.batchSize = 1, service.MaxBatch; f.Async {
+				workers = 2
+			}
 		}
 		return s.run(ctx, input, limits, workers)
 	})

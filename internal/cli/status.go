@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -52,14 +53,14 @@ func (a *app) withStatus(ctx context.Context, use func(service.Status) error) er
 		if err != nil {
 			return err
 		}
-		scheme, path, _ := strings.Cut(a.storeURL(), ":")
+		scheme, _, _ := strings.Cut(a.storeURL(), ":")
 		for _, backend := range []string{"bolt", "redis", "postgres"} {
 			if strings.HasPrefix(strings.ToLower(scheme), backend) {
 				s.DLQBackend = backend
 			}
 		}
 		if s.DLQLocation, s.OutboxBackend = "", ""; s.DLQBackend == "bolt" {
-			s.DLQLocation, _, _ = strings.Cut(path, "?")
+			s.DLQLocation, _, _ = strings.Cut(a.storeURL(), "?")
 		}
 		cause, _, _ := strings.Cut(absent.Error(), "; ")
 		s.Warnings = []string{cause + "; parsec serve or parsec publish will create one"}
@@ -73,7 +74,7 @@ type status struct{ service.Status }
 func (status) kind() string { return "parsec.status" }
 
 func (s status) table(t *table) {
-	t.field("Store", strings.TrimSpace(s.DLQBackend+" "+s.DLQLocation))
+	t.field("Store", cmp.Or(s.DLQLocation, s.DLQBackend))
 	t.field("Healthy", s.Healthy)
 	if s.Capacity > 0 {
 		t.field("Capacity", s.Capacity)
