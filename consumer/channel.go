@@ -19,9 +19,14 @@ const (
 	// retries. Past it the backlog is left to Redis, which cuts off a subscriber
 	// that falls too far behind.
 	maxChannelBytes = 16 << 20
+	// maxRetryCharge is the most that one retry counts for, so that a large
+	// message cannot stop the channel by itself.
+	maxRetryCharge = maxChannelBytes / 16
 	// messageOverhead is about what holding even an empty message costs.
 	messageOverhead = 384
 )
+
+var errTooManyRetries = errors.New("retries have filled the 16 MiB kept for them, so reading has stopped; lower the cap or the backoff, or use a stream")
 
 // channel is the transport for Pub/Sub. Redis holds nothing for it, so unread
 // messages and delayed retries wait in memory.
@@ -30,6 +35,8 @@ type channel struct {
 	names  []string
 	pubsub *redis.PubSub
 	room   bell
+	// retriesFirst matters with no cap, when retries do not queue with new messages.
+	retriesFirst alternator
 
 	mu           sync.Mutex
 	unread       []*delivery
@@ -127,7 +134,10 @@ func (c *channel) isFull() bool {
 
 func (c *channel) take(ctx context.Context, n int) (haul, error) {
 	var h haul
-	due := c.popDue(n)
+	var due []*delivery
+	if c.maxAttempts > 0 || c.retriesFirst.next() {
+		due = c.popDue(n)
+	}
 	if c.maxAttempts == 0 {
 		// With no cap there is no count to carry, so other subscribers are spared endless copies.
 		for _, d := range due {
@@ -145,9 +155,9 @@ func (c *channel) take(ctx context.Context, n int) (haul, error) {
 		}
 	}
 
+	accepting := c.accepting()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	accepting := c.delayedBytes < maxChannelBytes
 	for bytes := 0; accepting && len(c.unread) > 0 && len(h.deliveries) < n && bytes < maxBytesInHand/2; {
 		d := c.unread[0]
 		c.unread[0], c.unread = nil, c.unread[1:]
@@ -163,6 +173,18 @@ func (c *channel) take(ctx context.Context, n int) (haul, error) {
 	return h, nil
 }
 
+// accepting reports, to health too, whether there is room for more retries.
+func (c *channel) accepting() bool {
+	var err error
+	c.mu.Lock()
+	if c.delayedBytes >= maxChannelBytes {
+		err = errTooManyRetries
+	}
+	c.mu.Unlock()
+	c.report("take new messages", err)
+	return err == nil
+}
+
 func (c *channel) popDue(n int) (due []*delivery) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -170,7 +192,7 @@ func (c *channel) popDue(n int) (due []*delivery) {
 		d := c.delayed[0].delivery
 		heap.Pop(&c.delayed)
 		due = append(due, d)
-		c.delayedBytes -= d.size
+		c.delayedBytes -= min(d.size, maxRetryCharge)
 	}
 	c.state.delayed.Store(int64(len(c.delayed)))
 	return due
@@ -182,7 +204,7 @@ func (c *channel) schedule(ds []*delivery, delay func(*delivery) time.Duration) 
 	now := time.Since(c.began)
 	for _, d := range ds {
 		heap.Push(&c.delayed, appointment{d, max(now+delay(d), delay(d))}) // the sum may overflow
-		c.delayedBytes += d.size
+		c.delayedBytes += min(d.size, maxRetryCharge)
 	}
 	c.state.delayed.Store(int64(len(c.delayed)))
 }

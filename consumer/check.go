@@ -74,8 +74,6 @@ func (s *Subscription) checkSettings() error {
 		return s.mistakes[0]
 	case s.handler == nil:
 		return invalid("the handler is nil")
-	case s.source.form == streamForm && s.source.group == "":
-		return invalid("a stream needs the name of a consumer group")
 	case s.deadLetter == s.source.key:
 		return invalid("the dead-letter name %q is the source itself; choose another name", s.deadLetter)
 	case s.deadLetter != "" && s.queue != nil:
@@ -83,7 +81,7 @@ func (s *Subscription) checkSettings() error {
 	case s.raw && s.deadLetter == "":
 		return invalid("a raw dead letter needs a dead-letter name")
 	}
-	return nil
+	return s.source.checkGroup()
 }
 
 func (s *Subscription) checkKeys(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"errors"
 	"path/filepath"
 	"reflect"
 	"strings"
@@ -105,6 +106,11 @@ func TestDeadLetterTo(t *testing.T) {
 		got := s.seen.await(s, 1)[0]
 		equal(s, "attempt", got.Attempt, 1)
 		equal(s, "headers", len(got.Headers), 0)
+	})
+	each(t, "a replay that every group would receive is refused", client, []shape{copying}, func(s *scene) {
+		err := consumer.ReturnSink(client, consumer.Stream(s.key, ""), "payments").Send(s.Context(), named("a")[0])
+		equal(s, "it is ErrConfigInvalid", errors.Is(err, dlq.ErrConfigInvalid), true)
+		equal(s, "entries", client.XLen(s.Context(), s.key).Val(), 0)
 	})
 	each(t, "a replay that only bystanders would receive fails", client, []shape{channel}, func(s *scene) {
 		s.handle(nil)

@@ -151,16 +151,20 @@ func TestLostReplies(t *testing.T) {
 	}
 }
 
-// deafHook runs every command, but hides the reply to the first few that succeed and match.
-type deafHook struct {
-	matches func(args []any) bool
-	left    atomic.Int32
+// passHook is the part of a redis.Hook that changes nothing.
+type passHook struct{}
+
+func (passHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (passHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
 }
 
-func (h *deafHook) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (h *deafHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
+// deafHook runs every command, but hides the reply to the first few that succeed and match.
+type deafHook struct {
+	passHook
+	matches func(args []any) bool
+	left    atomic.Int32
 }
 
 func (h *deafHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {

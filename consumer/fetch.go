@@ -130,10 +130,10 @@ func (f *fetcher) dispatch(ds []*delivery) {
 // recoverAll runs the messages that dead workers left, one at a time.
 func (f *fetcher) recoverAll(ctx context.Context) error {
 	h, err := f.transport.abandoned(ctx, false)
-	for err == nil && h.more {
+	for err == nil && h.more && !f.afterOutage() {
 		// With its own handlers done and its hold renewed, a worker cannot
 		// recover a message that it has in hand.
-		if !f.await(ctx, func() bool { return f.busy.Load() == 0 && f.hasRoom(1) }) || !f.renew(ctx) {
+		if !f.await(ctx, func() bool { return f.busy.Load() == 0 && f.hasRoom(1) }) || !f.renew(ctx) || f.afterOutage() {
 			break
 		}
 		h, err = f.recoverOne(ctx)

@@ -6,6 +6,14 @@ import (
 	"testing"
 )
 
+func TestEmptyFieldsCountTowardsMemoryLimits(t *testing.T) {
+	const pairs = 1000
+	d := newDelivery(List("l"), "", openValue(frame(append(make(fields, 2*pairs), payloadField, ""))), 1)
+	if d.size < 2*pairs*16 {
+		t.Errorf("%d empty fields count as %d bytes", pairs, d.size)
+	}
+}
+
 // Any value is a frame or a plain body, and its copy is the same message.
 func FuzzFrame(f *testing.F) {
 	for _, seed := range []string{

@@ -33,6 +33,8 @@ type keyed struct {
 	// decode makes a delivery of one message in a script's reply.
 	decode func(ref string, f fields, count int) *delivery
 	turn   int64
+	// retriesFirst matters to streams, whose pending retries do not queue with new entries.
+	retriesFirst alternator
 	// drained carries a cursor to watch from, when a read has emptied the source.
 	drained chan string
 }
@@ -64,7 +66,7 @@ func appendRefs(args []any, ds []*delivery) []any {
 }
 
 func (k *keyed) take(ctx context.Context, n int) (haul, error) {
-	return k.read(ctx, k.scripts.take, n, k.mode != Reclaim)
+	return k.read(ctx, k.scripts.take, n, k.mode != Reclaim, k.retriesFirst.next())
 }
 
 func (k *keyed) abandoned(ctx context.Context, claim bool) (haul, error) {
@@ -73,12 +75,13 @@ func (k *keyed) abandoned(ctx context.Context, claim bool) (haul, error) {
 
 func (k *keyed) read(ctx context.Context, script *redis.Script, args ...any) (haul, error) {
 	k.turn++
-	reply, err := script.Run(ctx, k.client, k.keys, append(append(k.args(3), k.turn), args...)...).Slice()
+	reply, err := script.Run(ctx, k.client, k.keys, append(append(k.args(4), k.turn), args...)...).Slice()
 	if redis.HasErrorPrefix(err, "REPEATED") {
 		return haul{}, errReplyLost
 	} else if err != nil {
 		return haul{}, err
 	}
+	k.noteAnswer()
 	number := func(i int) int64 { return as[int64](reply[i]) }
 	h := haul{more: number(0) == 1, due: time.Duration(number(1)) * time.Millisecond}
 	k.countLost(number(2), deletedWhilePending)
@@ -115,10 +118,14 @@ func toFields(parts []any) fields {
 
 func (k *keyed) renew(ctx context.Context, ds []*delivery) error {
 	taken, err := k.scripts.renew.Run(ctx, k.client, k.keys, appendRefs(k.args(len(ds)), ds)...).Int64Slice()
+	if err != nil {
+		return err
+	}
+	k.noteAnswer()
 	for _, i := range taken {
 		ds[i].taken.Store(true)
 	}
-	return err
+	return nil
 }
 
 // retry stores a copy of each message, which a later take adds to the source.

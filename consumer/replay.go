@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/redis/go-redis/v9"
@@ -25,7 +26,7 @@ type returnSink struct {
 func (r *returnSink) Name() string { return r.name }
 
 func (r *returnSink) Send(ctx context.Context, m sink.Message) error {
-	if err := r.publisher.check(r.source); err != nil {
+	if err := cmp.Or(r.publisher.check(r.source), r.source.checkGroup()); err != nil {
 		return sink.Terminal(err)
 	}
 	reader, audience := r.source.group, ""

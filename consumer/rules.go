@@ -166,10 +166,7 @@ func (r *runner) route(d *delivery, v verdict) {
 
 // errorText is err made fit for a header, a log or a status, without m's credentials.
 func errorText(err error, m sink.Message) string {
-	text, secrets := err.Error(), secret.InHeaders(m.Headers)
-	if url, ok := m.Recipient["url"]; ok {
-		secrets = append(secrets, secret.InURL(url)...)
-	}
+	text, secrets := err.Error(), secret.InMessage(m.Recipient, m.Headers)
 	if len(secrets) > 0 {
 		text = secret.Scrub(text, secrets)
 	}

@@ -42,6 +42,8 @@ type runner struct {
 	began time.Time
 	// renewed is when, since began, the last good heartbeat set out.
 	renewed atomic.Int64
+	// answered is when Redis last answered, and returned when it did so after a silence.
+	answered, returned atomic.Int64
 
 	mu    sync.Mutex
 	hand  map[*delivery]struct{}
@@ -192,6 +194,22 @@ func (r *runner) confirmHold(ctx context.Context) bool {
 		}
 	}
 	return ctx.Err() == nil
+}
+
+// noteAnswer records that Redis has answered a read or a heartbeat.
+func (r *runner) noteAnswer() {
+	now := int64(time.Since(r.began))
+	if time.Duration(now-r.answered.Load()) >= r.minIdle/2 {
+		r.returned.Store(now)
+	}
+	r.answered.Store(now)
+}
+
+// afterOutage reports whether Redis came back less than MinIdle ago. Until then
+// a worker that looks dead may only be waiting to reconnect.
+func (r *runner) afterOutage() bool {
+	returned := time.Duration(r.returned.Load())
+	return returned > 0 && time.Since(r.began)-returned < r.minIdle
 }
 
 // countLost records messages that nothing can deliver any more.

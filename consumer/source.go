@@ -77,6 +77,14 @@ func (s Source) check(client redis.UniversalClient) error {
 	return nil
 }
 
+// checkGroup refuses a stream that names no reader.
+func (s Source) checkGroup() error {
+	if s.form == streamForm && s.group == "" {
+		return errcode.ConfigInvalid.Errorf("the stream %q needs the name of a consumer group", s.key)
+	}
+	return nil
+}
+
 // shareSlot reports whether one script is sure to reach both keys.
 func shareSlot(client redis.UniversalClient, a, b string) bool {
 	_, single := client.(*redis.Client)

@@ -106,8 +106,8 @@ func (s *stream) bury(ctx context.Context, to Source, ds []*delivery) error {
 	return s.buryWith(ctx, to, args)
 }
 
-func (s *stream) release(ctx context.Context, keep, _ []*delivery) error {
-	return s.releaseWith(ctx, keep, nil)
+func (s *stream) release(ctx context.Context, keep, unfinished []*delivery) error {
+	return s.releaseWith(ctx, keep, appendRefs(nil, unfinished))
 }
 
 // describeStream returns a stream's length and the source's group, which is nil if there is none.

@@ -76,7 +76,7 @@ type delivery struct {
 
 // newDelivery opens a message that Redis has handed out count times.
 func newDelivery(source Source, ref string, e envelope, count int) *delivery {
-	d := &delivery{envelope: e, ref: ref, count: count, size: e.own.size() + e.foreign.size()}
+	d := &delivery{envelope: e, ref: ref, count: count, size: e.footprint()}
 	d.id, _ = e.own.get(idField)
 	reader, before := e.address(source.key)
 	d.reader, d.Source, d.Attempt = reader, source, before+min(count, 1<<maxCountBits-1)
@@ -86,6 +86,14 @@ func newDelivery(source Source, ref string, e envelope, count int) *delivery {
 // copyFor returns the packed copy in which a retry travels.
 func (d *delivery) copyFor(reader string) fields {
 	return d.Source.form.pack(d.with(countField, strconv.Itoa(d.Attempt), keyField, d.Source.key, readerField, reader))
+}
+
+// alternator is true on every other read, so that neither retries nor new messages starve.
+type alternator bool
+
+func (a *alternator) next() bool {
+	*a = !*a
+	return bool(*a)
 }
 
 // bell wakes one waiter, and remembers one ring.

@@ -114,6 +114,12 @@ type envelope struct {
 	id  string
 }
 
+// footprint is about how much memory the fields take. Even an empty string has a header.
+func (e *envelope) footprint() int {
+	const stringHeader = 16
+	return e.own.size() + e.foreign.size() + stringHeader*(len(e.own)+len(e.foreign))
+}
+
 // openEntry reads the fields of a stream entry.
 func openEntry(f fields) envelope {
 	if len(f) == 2 && f[0] == frameField {

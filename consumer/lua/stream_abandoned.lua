@@ -1,17 +1,28 @@
 #!lua flags=allow-oom
 -- Looks for an entry whose worker is dead, and removes dead workers' names.
 -- ARGV: 3 this turn, 4 min idle in ms, 5 "1" to take the entry
+local minIdle = tonumber(ARGV[4])
+
+-- Returns an idle entry of the consumer. A waiting one counts only if its due
+-- time has been deleted, and the search for that is kept short.
+local function idleEntry(consumer)
+  local scheduled = consumer.name == WAITING and redis.call('ZCARD', waiting) or 0
+  if scheduled >= consumer.pending then return end
+  local limit = math.min(scheduled + 1, 1000)
+  for _, pending in ipairs(redis.call('XPENDING', source, group, 'IDLE', minIdle, '-', '+', limit, consumer.name)) do
+    if scheduled == 0 or not redis.call('ZSCORE', waiting, pending[1]) then return pending end
+  end
+end
+
 return read(function()
-  local minIdle = tonumber(ARGV[4])
   for _, consumer in ipairs(ask('XINFO', 'CONSUMERS', source, group)) do
     consumer = named(consumer)
     local name, idle = consumer.name, consumer.idle >= minIdle
     local ours = name:sub(1, 7) == 'parsec:'
     if consumer.pending == 0 then
       if ours and idle then redis.call('XGROUP', 'DELCONSUMER', source, group, name) end
-    -- Waiting entries count as abandoned only if their schedule has been deleted.
-    elseif name ~= WAITING or redis.call('EXISTS', waiting) == 0 then
-      local pending = redis.call('XPENDING', source, group, 'IDLE', minIdle, '-', '+', 1, name)[1]
+    else
+      local pending = idleEntry(consumer)
       if pending then
         reply[MORE] = 1
         if ARGV[5] == '0' then return end

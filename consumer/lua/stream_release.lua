@@ -1,8 +1,14 @@
 #!lua flags=allow-oom
 -- Gives back this worker's entries, with their delivery taken off Redis's
 -- count, and returns how many are deleted.
--- ARGV: 3... the ids to keep, behind their count
-local keep, lost = kept(), 0
+-- ARGV: 3... the ids to keep, behind their count; then the ids of unfinished entries
+local keep, rest = kept()
+local lost = 0
+-- A heartbeat takes a deleted entry off the pending list, so only its worker knows of it.
+for i = rest, #ARGV do
+  local ok, owner = mine(ARGV[i])
+  if ok and not owner then lost = lost + 1 end
+end
 for _, name in ipairs({ALONE, ME}) do
   local entries, keeps = ask('XPENDING', source, group, '-', '+', GIVEN_BACK, name), false
   for i, pending in ipairs(entries) do

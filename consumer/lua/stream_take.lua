@@ -1,14 +1,14 @@
 #!lua flags=allow-oom
 -- Reads waiting entries that are due, then new ones.
--- ARGV: 3 this turn, 4 how many, 5 "0" to leave new entries alone
+-- ARGV: 3 this turn, 4 how many, 5 "0" to leave new entries alone,
+--       6 "0" to leave retries alone; entries that were given back are always read
 return read(function()
   local wanted = tonumber(ARGV[4])
   local probe = redis.pcall('XPENDING', source, group, '-', '+', 1)
   if probe.err then return probe end
   promote(function(copy) redis.call('XADD', source, '*', unpack(copy)) end)
 
-  -- Retries go first on every other turn, so neither they nor new entries starve.
-  local dueBy = ARGV[3] % 2 == 0 and now or GIVEN_BACK
+  local dueBy = ARGV[6] == '1' and now or GIVEN_BACK
   for _, id in ipairs(redis.call('ZRANGE', waiting, '-inf', dueBy, 'BYSCORE', 'LIMIT', 0, wanted)) do
     if step(wanted) == 0 then break end
     local owner, count = ownerOf(id)

@@ -22,7 +22,8 @@ local reply, top = {0, -1, 0, 0, ''}, 5
 local taken, bytes, largest = 0, 0, 0
 
 local function give(ref, count, strings)
-  local out, at, n, size = reply, top + 3, #strings, 0
+  local out, at, n = reply, top + 3, #strings
+  local size = 16 * n -- even an empty string takes room
   out[at - 2] = ref
   out[at - 1] = count
   out[at] = n
