@@ -101,7 +101,8 @@ func (t *tally) verify(n int) {
 // desk lets one running worker serve one tally after another.
 type desk struct{ atomic.Pointer[tally] }
 
-func (d *desk) open(n int, answer error) *tally {
+// admit starts a new tally.
+func (d *desk) admit(n int, answer error) *tally {
 	t := newTally(n, answer)
 	d.Store(t)
 	return t

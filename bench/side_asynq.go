@@ -65,7 +65,7 @@ func (a *asynqPeer) info() *asynq.QueueInfo { return must(a.inspector.GetQueueIn
 // archive makes n dead letters by failing them, and leaves the server running.
 func (a *asynqPeer) archive(n int) (stop func()) {
 	a.fill(n)
-	failed := a.desk.open(n, errDeclined)
+	failed := a.admit(n, errDeclined)
 	stop = a.serve()
 	failed.wait(a.ctx)
 	a.settle()
@@ -92,7 +92,7 @@ func asynqConsume(answer error) func(*trial) {
 	return func(t *trial) {
 		a := newAsynq(t)
 		a.fill(t.work)
-		handled := a.desk.open(t.work, answer)
+		handled := a.admit(t.work, answer)
 		t.timed(func() {
 			a.serve()
 			handled.wait(t.ctx)
@@ -117,7 +117,7 @@ func asynqDeliver(t *trial) {
 func asynqReplay(t *trial) {
 	a := newAsynq(t)
 	a.archive(t.work)
-	handled := a.desk.open(t.work, nil)
+	handled := a.admit(t.work, nil)
 	t.timed(func() {
 		expect("tasks in the archive", must(a.inspector.RunAllArchivedTasks(asynqQueue)), t.work)
 		handled.wait(t.ctx)

@@ -74,7 +74,7 @@ func (r *riverPeer) discard(n int) (stop func()) {
 	}
 	must(r.client.InsertManyFast(r.ctx, jobs))
 	r.analyze()
-	failed := r.desk.open(n, errDeclined)
+	failed := r.admit(n, errDeclined)
 	stop = r.serve()
 	failed.wait(r.ctx)
 	r.settle()
@@ -108,7 +108,7 @@ func riverReplay(t *trial) {
 	const connections = 8
 	r := newRiver(t, connections)
 	r.discard(t.work)
-	handled := r.desk.open(t.work, nil)
+	handled := r.admit(t.work, nil)
 	t.timed(func() {
 		jobs := must(r.client.JobList(t.ctx, discarded().First(t.work))).Jobs
 		batches := slices.Collect(slices.Chunk(jobs, pageSize))

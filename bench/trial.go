@@ -67,10 +67,10 @@ func (t *trial) deliveries(d *desk, put func(body []byte), settle func()) {
 		share(len(handled.seen), writers, func(i int) { put(bodies[i]) })
 		handled.wait(t.ctx)
 	}
-	deliver(d.open(t.warmUp(), nil))
+	deliver(d.admit(t.warmUp(), nil))
 	settle()
 	t.analyze()
-	handled := d.open(t.work, nil)
+	handled := d.admit(t.work, nil)
 	t.timed(func() { deliver(handled) })
 	settle()
 	handled.verify(t.want)
