@@ -46,6 +46,7 @@ linters:
             - "!${config-path}/internal/config/**"
             - "!${config-path}/internal/faults/**"
             - "!${config-path}/internal/storetest/**"
+            - "!${config-path}/internal/service/**"
             - "!$test"
           allow:
             - &errcode github.com/parsec/parsec/internal/errcode
@@ -87,19 +88,24 @@ linters:
           list-mode: strict
           files: ["${config-path}/conformance/**", "!$test"]
           allow: [$gostd, *leaves, *sink, *retrier, *dlq]
-        root-and-admin:
+        root-service-and-admin:
           list-mode: lax
-          files: ["${config-path}/*.go", "${config-path}/admin/**", "!$test"]
+          files:
+            - "${config-path}/*.go"
+            - "${config-path}/internal/service/**"
+            - "${config-path}/admin/**"
+            - "!$test"
           allow:
             - *leaves
             - *sink
             - *retrier
             - &dlq-packages github.com/parsec/parsec/dlq
             - &root github.com/parsec/parsec$
+            - &proto github.com/parsec/parsec/proto
             - &admin github.com/parsec/parsec/admin
           deny:
             - pkg: *module
-              desc: the root wires stores and dispatch, and admin builds on the root
+              desc: the root wires stores and dispatch; service and admin build on the root
         library-avoids-the-binary:
           list-mode: lax
           files:
@@ -111,6 +117,7 @@ linters:
             - "${config-path}/conformance/**"
             - "${config-path}/consumer/**"
             - "${config-path}/internal/dispatch/**"
+            - "${config-path}/internal/service/**"
             - "!$test"
           deny:
             - pkg: &cli github.com/parsec/parsec/internal/cli
@@ -119,7 +126,7 @@ linters:
             - pkg: &storetest github.com/parsec/parsec/internal/storetest
             - pkg: &testserver github.com/parsec/parsec/internal/testserver
             - pkg: github.com/testcontainers
-        dispatch-is-for-the-root:
+        not-leaves:
           list-mode: lax
           files:
             - "${config-path}/sink/**"
@@ -130,7 +137,7 @@ linters:
             - "!$test"
           deny:
             - pkg: &dispatch github.com/parsec/parsec/internal/dispatch
-              desc: it is not a leaf
+            - pkg: &service github.com/parsec/parsec/internal/service
         # Each driver stays with its own store, and out of everything beneath.
         redis-driver:
           list-mode: lax
