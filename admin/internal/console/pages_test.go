@@ -108,6 +108,19 @@ func TestCauseLeadsToAllItsItemsPageByPage(t *testing.T) {
 	}
 }
 
+func TestCauseInTwoSinksLeadsToEach(t *testing.T) {
+	s := newSite(t)
+	s.parkMany(2, "refused")
+	s.load(dlq.Item{Sink: "retired", At: time.Now(), LastError: "refused"})
+	u := s.signIn(manageToken)
+	lists := u.get("causes").want(http.StatusOK, "3 items").find(`href="(items\?cause=.*?)"`)
+	if len(lists) != 2 {
+		t.Fatalf("the cause leads to %q", lists)
+	}
+	u.get(lists[0]).want(http.StatusOK, "2 items", "Replay matching")
+	u.get(lists[1]).want(http.StatusOK, "1 item", "Discard matching")
+}
+
 func TestBadFiltersAreRefused(t *testing.T) {
 	s := newSite(t)
 	id := s.park(sink.Message{Subject: "Invoice 88"}, "refused")
