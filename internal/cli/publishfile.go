@@ -105,7 +105,7 @@ func (s *fileSender) run(ctx context.Context, input io.Reader, limits service.Li
 	case early != nil:
 		return fmt.Errorf("line %d and those after it were not sent: %w", s.taken+1, early)
 	case s.counts.Rejected > 0:
-		return s.refusal.Errorf("%s not accepted, of %d; the others need not be sent again", plural(s.counts.Rejected, "line"), s.counts.Total)
+		return s.refusal.Errorf("%s not accepted, of %d; send again only those named above", plural(s.counts.Rejected, "line"), s.counts.Total)
 	}
 	return printed
 }
