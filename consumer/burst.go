@@ -48,13 +48,7 @@ func (b *burst) follow(h haul) {
 	}
 }
 
-func isSmall(h haul) bool {
-	bytes := 0
-	for _, d := range h.deliveries {
-		bytes += d.size
-	}
-	return bytes <= smallRead
-}
+func isSmall(h haul) bool { return sizeOf(h.deliveries) <= smallRead }
 
 // take reads up to n new entries. Any failure is errReplyLost: if something is
 // really wrong, the script's next read will say what.

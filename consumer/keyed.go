@@ -35,6 +35,8 @@ type keyed struct {
 	turn   int64
 	// retriesFirst matters to streams, whose pending retries do not queue with new entries.
 	retriesFirst alternator
+	// extraTime is added to the timeout of the next take.
+	extraTime time.Duration
 	// drained carries a cursor to watch from, when a read has emptied the source.
 	drained chan string
 }
@@ -66,16 +68,25 @@ func appendRefs(args []any, ds []*delivery) []any {
 }
 
 func (k *keyed) take(ctx context.Context, n int) (haul, error) {
-	return k.read(ctx, k.scripts.take, n, k.mode != Reclaim, k.retriesFirst.next())
+	began, client := time.Now(), allowing(ctx, k.client, k.source.key, k.extraTime)
+	h, err := k.read(ctx, client, k.scripts.take, n, k.mode != Reclaim, k.retriesFirst.next())
+	k.extraTime = 0
+	if err != nil {
+		k.extraTime = timeToReread(time.Since(began))
+	}
+	if k.extraTime > 0 && errors.Is(err, errReplyLost) {
+		k.log.Warn("a read was too slow for the client; making it again with more time", "took", time.Since(began))
+	}
+	return h, err
 }
 
 func (k *keyed) abandoned(ctx context.Context, claim bool) (haul, error) {
-	return k.read(ctx, k.scripts.abandoned, k.minIdle.Milliseconds(), claim)
+	return k.read(ctx, k.client, k.scripts.abandoned, k.minIdle.Milliseconds(), claim)
 }
 
-func (k *keyed) read(ctx context.Context, script *redis.Script, args ...any) (haul, error) {
+func (k *keyed) read(ctx context.Context, client redis.UniversalClient, script *redis.Script, args ...any) (haul, error) {
 	k.turn++
-	reply, err := script.Run(ctx, k.client, k.keys, append(append(k.args(4), k.turn), args...)...).Slice()
+	reply, err := script.Run(ctx, client, k.keys, append(append(k.args(4), k.turn), args...)...).Slice()
 	if redis.HasErrorPrefix(err, "REPEATED") {
 		return haul{}, errReplyLost
 	} else if err != nil {
@@ -134,12 +145,17 @@ func (k *keyed) retry(ctx context.Context, ds []*delivery) error {
 	for _, d := range ds {
 		args = d.copyFor(k.source.group).appendTo(append(args, d.ref, d.delay.Milliseconds()))
 	}
-	return k.scripts.retry.Run(ctx, k.client, k.keys, args...).Err()
+	return k.scripts.retry.Run(ctx, k.clientFor(ctx, ds), k.keys, args...).Err()
+}
+
+// clientFor returns a client with time enough to write these messages.
+func (k *keyed) clientFor(ctx context.Context, ds []*delivery) redis.UniversalClient {
+	return allowing(ctx, k.client, k.source.key, timeToWrite(sizeOf(ds)))
 }
 
 // buryWith runs the form's script for bury.
-func (k *keyed) buryWith(ctx context.Context, to Source, args []any) error {
-	if err := k.scripts.bury.Run(ctx, k.client, append(k.keys[:len(k.keys):len(k.keys)], to.key), args...).Err(); err != nil {
+func (k *keyed) buryWith(ctx context.Context, to Source, ds []*delivery, args []any) error {
+	if err := k.scripts.bury.Run(ctx, k.clientFor(ctx, ds), append(k.keys[:len(k.keys):len(k.keys)], to.key), args...).Err(); err != nil {
 		return fmt.Errorf("%s: %w", to, err)
 	}
 	return nil

@@ -47,7 +47,7 @@ func (l *list) bury(ctx context.Context, to Source, ds []*delivery) error {
 	for _, d := range ds {
 		args = append(args, &d.ref, &d.letter[0])
 	}
-	return l.buryWith(ctx, to, args)
+	return l.buryWith(ctx, to, ds, args)
 }
 
 // release frames a plain value that a handler has seen, so that it keeps its id.

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"io"
+	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -69,4 +70,58 @@ func TestOutageIsNotDeath(t *testing.T) {
 		s.settled(0)
 		equal(s, "deliveries", s.seen.count(), 1)
 	})
+}
+
+// slowConn takes a given time over each 16 KiB. Short commands and replies are not held up.
+type slowConn struct {
+	net.Conn
+	read, write time.Duration
+}
+
+const slowChunk = 16 << 10
+
+func (c slowConn) Read(p []byte) (int, error) {
+	if c.read > 0 {
+		p = p[:min(len(p), slowChunk)]
+	}
+	n, err := c.Conn.Read(p)
+	time.Sleep(c.read * time.Duration(n/slowChunk))
+	return n, err
+}
+
+func (c slowConn) Write(p []byte) (int, error) {
+	time.Sleep(c.write * time.Duration(len(p)/slowChunk))
+	return c.Conn.Write(p)
+}
+
+func TestMessageThatOutlastsTheTimeout(t *testing.T) {
+	t.Parallel()
+	const timeout = time.Second
+	pace := func(size int) time.Duration { return timeout * 3 / 2 / time.Duration(size/slowChunk) }
+	const readSize, writeSize = 512 << 10, 9 << 20
+	url := testserver.OwnRedis(t).URL
+	for name, slow := range map[string]struct {
+		size        int
+		read, write time.Duration
+	}{
+		"read":  {size: readSize, read: pace(readSize)},
+		"write": {size: writeSize, write: pace(writeSize)},
+	} {
+		each(t, name, connect(t, url), []shape{copying, list}, func(s *scene) {
+			options := must(redis.ParseURL(url))
+			options.ReadTimeout = timeout
+			options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+				conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+				return slowConn{conn, slow.read, slow.write}, err
+			}
+			client := redis.NewClient(options)
+			s.Cleanup(func() { _ = client.Close() })
+			s.consumer = consumer.New(client, s.options...)
+			s.handle(always(errDeclined)).DeadLetter(s.dead)
+			s.start()
+			s.publish(sink.Message{Body: make([]byte, slow.size)}, named("behind it")[0])
+			equal(s, "dead-lettered", s.settled(2).DeadLettered, 2)
+			equal(s, "deliveries", s.seen.count(), 2)
+		})
+	}
 }

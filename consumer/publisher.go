@@ -94,26 +94,37 @@ func (p *Publisher) send(ctx context.Context, to Source, audience string, letter
 // subscriber for a letter to count as received.
 func (p *Publisher) write(ctx context.Context, w *writer, to Source, audience string, letters []fields) (unreceived int64, err error) {
 	to.group = ""
+	bytes := 0
+	for _, letter := range letters {
+		bytes += letter.size()
+	}
+	client := allowing(ctx, p.client, to.key, timeToWrite(bytes))
+	defer func() {
+		if cluster, ok := p.client.(*redis.ClusterClient); ok && err != nil {
+			// Going to a node directly bypasses the client's own handling of a moved slot.
+			cluster.ReloadState(ctx)
+		}
+	}()
 	if to.form == channelForm {
 		args := []any{to.key, audience}
 		for _, letter := range letters {
 			args = append(args, letter[0])
 		}
-		return p.publish.Run(ctx, p.client, []string{to.own("route")}, args...).Int64()
+		return p.publish.Run(ctx, client, []string{to.own("route")}, args...).Int64()
 	}
 	keys, args := []string{to.key, to.own("turn:" + w.name)}, []any{w.turn, string(to.form)}
 	for _, letter := range letters {
 		args = letter.appendTo(args)
 	}
 	if p.replicas == 0 {
-		return 0, p.append.Run(ctx, p.client, keys, args...).Err()
+		return 0, p.append.Run(ctx, client, keys, args...).Err()
 	}
-	return 0, p.appendAndWait(ctx, keys, args)
+	return 0, p.appendAndWait(ctx, client, keys, args)
 }
 
 // appendAndWait pipelines the write and WAIT, since WAIT covers only its own connection.
-func (p *Publisher) appendAndWait(ctx context.Context, keys []string, args []any) error {
-	master, err := masterOf(ctx, p.client, keys[0])
+func (p *Publisher) appendAndWait(ctx context.Context, client redis.UniversalClient, keys []string, args []any) error {
+	master, err := masterOf(ctx, client, keys[0])
 	if err != nil {
 		return err
 	}
@@ -121,10 +132,6 @@ func (p *Publisher) appendAndWait(ctx context.Context, keys []string, args []any
 	p.append.Eval(ctx, pipe, keys, args...)
 	wait := pipe.Do(ctx, "WAIT", p.replicas, p.replicaWait.Milliseconds())
 	if _, err := pipe.Exec(ctx); err != nil {
-		if cluster, ok := p.client.(*redis.ClusterClient); ok {
-			// Going to a node directly bypasses the client's own handling of a moved slot.
-			cluster.ReloadState(ctx)
-		}
 		return err
 	}
 	if n, _ := wait.Int(); n < p.replicas {

@@ -103,7 +103,7 @@ func (s *stream) bury(ctx context.Context, to Source, ds []*delivery) error {
 		}
 		args, before = d.letter[:n].appendTo(append(args, &d.ref, len(d.letter))), d.letter
 	}
-	return s.buryWith(ctx, to, args)
+	return s.buryWith(ctx, to, ds, args)
 }
 
 func (s *stream) release(ctx context.Context, keep, unfinished []*delivery) error {

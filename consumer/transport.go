@@ -83,6 +83,13 @@ func newDelivery(source Source, ref string, e envelope, count int) *delivery {
 	return d
 }
 
+func sizeOf(ds []*delivery) (bytes int) {
+	for _, d := range ds {
+		bytes += d.size
+	}
+	return bytes
+}
+
 // copyFor returns the packed copy in which a retry travels.
 func (d *delivery) copyFor(reader string) fields {
 	return d.Source.form.pack(d.with(countField, strconv.Itoa(d.Attempt), keyField, d.Source.key, readerField, reader))
