@@ -54,7 +54,9 @@ func (s *Store) withConn(ctx context.Context, action string, use func(context.Co
 		broken := false
 		conn, err := s.pool.Acquire(ctx)
 		if err == nil {
-			err = use(ctx, conn.Conn())
+			if err = pingIfMarked(ctx, conn.Conn()); err == nil {
+				err = use(ctx, conn.Conn())
+			}
 			if broken = conn.Conn().IsClosed(); broken {
 				// pgx closes it, but would keep its place in the pool for fifteen
 				// seconds while it waits for a server that cannot hear.

@@ -130,7 +130,7 @@ func (db database) halfOpenConnection(t *testing.T) {
 			}
 			busy(t, store)
 			if name == "in a ping" {
-				time.Sleep(1100 * time.Millisecond) // pgx pings what has been idle for a second
+				time.Sleep(1100 * time.Millisecond) // what has been idle for a second is pinged
 			}
 			stat := func(limit time.Duration) error {
 				ctx, cancel := context.WithTimeout(t.Context(), limit)

@@ -32,11 +32,12 @@ type pool struct {
 func newPool(ctx context.Context, config *pgxpool.Config) (*pool, error) {
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, connectTimeout)
 	config.PingTimeout = cmp.Or(config.PingTimeout, pingTimeout)
-	// A connection that fails its ping frees its place at once, as in withConn.
-	config.BeforeClose = func(conn *pgx.Conn) {
-		if conn.IsClosed() {
-			_ = conn.PgConn().Conn().Close()
+	// The ping is left to withConn, which frees a dead connection's place at once.
+	config.ShouldPing = func(_ context.Context, p pgxpool.ShouldPingParams) bool {
+		if p.IdleDuration > time.Second {
+			p.Conn.PgConn().CustomData()[pingKey] = config.PingTimeout
 		}
+		return false
 	}
 
 	life, cut := context.WithCancel(context.WithoutCancel(ctx))
@@ -57,6 +58,20 @@ func newPool(ctx context.Context, config *pgxpool.Config) (*pool, error) {
 		return nil, errcode.ConfigInvalid.Errorf("the Postgres URL's pool options: %w", err)
 	}
 	return &pool{Pool: pgxPool, cut: cut}, nil
+}
+
+// pingKey marks a connection that has been idle, with the time limit of its ping.
+const pingKey = "parsec.ping"
+
+func pingIfMarked(ctx context.Context, conn *pgx.Conn) error {
+	limit, marked := conn.PgConn().CustomData()[pingKey].(time.Duration)
+	if !marked {
+		return nil
+	}
+	delete(conn.PgConn().CustomData(), pingKey)
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return conn.Ping(ctx)
 }
 
 func (p *pool) retain() { p.users.Add(1) }
