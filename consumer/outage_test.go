@@ -118,7 +118,9 @@ func TestMessageThatOutlastsTheTimeout(t *testing.T) {
 			s.Cleanup(func() { _ = client.Close() })
 			s.consumer = consumer.New(client, s.options...)
 			s.handle(always(errDeclined)).DeadLetter(s.dead)
-			s.start()
+			// With so short a timeout, start-up can fail while Redis is busy with the other cases.
+			eventually(s, "it starts", func() bool { return s.consumer.Start(s.Context()) == nil })
+			s.Cleanup(s.consumer.Wait)
 			s.publish(sink.Message{Body: make([]byte, slow.size)}, named("behind it")[0])
 			equal(s, "dead-lettered", s.settled(2).DeadLettered, 2)
 			equal(s, "deliveries", s.seen.count(), 2)
