@@ -50,7 +50,7 @@ func newBackend(tb rig.TB, kind string) *backend {
 	case "postgres":
 		b.postgres = testserver.OwnPostgres(tb)
 		url := b.behindLink(tb, b.postgres)
-		b.store = func(name string) string { return url + "&schema=" + name }
+		b.store = func(name string) string { return url + "&connect_timeout=2&schema=" + name }
 	case "sentinel":
 		b.group = testserver.RedisSentinel(tb)
 	case "cluster":

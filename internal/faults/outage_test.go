@@ -23,7 +23,7 @@ import (
 // DLQ, and only automatic replay can deliver them.
 const outageConfig = `
 dlq: %q
-lease: 10s
+lease: 5s
 log_level: error
 sinks:
   orders:

@@ -27,7 +27,7 @@ func (g *gauge) levels() (early, middle, late float64, steady bool) {
 	warm := g.samples[len(g.samples)/5:]
 	level := func(third int) float64 {
 		sorted := slices.Sorted(slices.Values(warm[third*len(warm)/3 : (third+1)*len(warm)/3]))
-		return sorted[len(sorted)/4]
+		return sorted[(len(sorted)-1)/4]
 	}
 	early, middle, late = level(0), level(1), level(2)
 	return early, middle, late, late <= 1.25*early+g.slack

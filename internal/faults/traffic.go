@@ -34,9 +34,7 @@ const (
 	discardName = "discard"
 	migrateName = "migrate"
 
-	// maxUnsent keeps a slow machine from building a backlog that outlasts the run.
-	maxUnsent = 3000
-	maxBatch  = 250
+	maxBatch = 250
 )
 
 func (s *site) workloads() []workload {
@@ -75,17 +73,25 @@ func (s *site) producer(to consumer.Source) func(*rig.Server, []sink.Message) []
 	}
 }
 
-// offer runs one server's part of a workload until flowing ends.
+// offer runs one server's part of a workload until flowing ends. It eases off
+// when calls are slow or a backlog builds, so as not to swamp a slow machine.
 func (s *site) offer(flowing context.Context, w workload, server *rig.Server) {
 	perSecond := s.run.rate * w.share / float64(len(s.servers))
 	// The burst lets it catch up after a fault.
 	allowance := rate.NewLimiter(rate.Limit(perSecond), int(3*perSecond))
-	for work.Sleep(flowing, 100*time.Millisecond) {
-		n := min(int(allowance.Tokens()), maxBatch)
-		if n == 0 || s.ledger.Flow(w.name).Unsent > maxUnsent {
+	for batch := 1; work.Sleep(flowing, 100*time.Millisecond); {
+		n := min(int(allowance.Tokens()), batch)
+		if s.ledger.Flow(w.name).Unsent > allowance.Burst()*len(s.servers) {
+			n = min(n, 1)
+		}
+		if n == 0 {
 			continue
 		}
+		began := time.Now()
 		accepted := w.hand(server, s.ledger.Issue(w.name, n))
+		if batch = min(2*batch, maxBatch); time.Since(began) > lease/4 {
+			batch = (n + 3) / 4
+		}
 		for _, m := range accepted {
 			s.ledger.Accept(m)
 		}
