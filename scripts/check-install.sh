@@ -108,7 +108,7 @@ check_image() {
 }
 
 check_compose() {
-	local tool=(docker compose)
+	tool=(docker compose) # not local: undo runs after this function returns
 	"${tool[@]}" version >/dev/null 2>&1 || tool=(docker-compose)
 	compose() { "${tool[@]}" --project-name "$name" --file "$checkout/packaging/compose/compose.yaml" "$@"; }
 	build_image
