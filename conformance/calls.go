@@ -89,6 +89,9 @@ func (f *fixture) addReplays(holder string, lineages ...dlq.ID) []dlq.ID {
 // addLineage adds a lineage of n records and returns them, oldest first.
 func (f *fixture) addLineage(n int) []dlq.ID {
 	root := f.add(records(1))
+	if n == 1 {
+		return root // a store need not take an empty batch
+	}
 	return append(root, f.add(members(slices.Repeat(root, n-1)...))...)
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -92,15 +91,14 @@ func (s *Store) addCall(ctx context.Context, script *script, keys []string, numb
 	if script == s.scripts.add && lineages == "" && retention.MaxLen == 0 && !hasLarge {
 		script, keys = s.scripts.addPlain, keys[:coreKeys]
 	}
-	line := append(script.head(keys, 8+5*len(records)),
+	line := append(script.head(keys, 8+2*len(records)),
 		"w:"+req.Key.Writer, fmt.Sprintf("%019d", req.Key.Seq), number*idsPerMS,
 		retention.Capacity, retention.MaxLen, req.Holder, hoursOf(records), lineages)
-	times := make([]byte, 0, len(records)*len(time.RFC3339Nano))
+	failures := make([]byte, 0, len(records)*(80+len(records[0].Error)))
 	for i := range records {
-		r, start := &records[i], len(times)
-		times = r.At.UTC().AppendFormat(times, time.RFC3339Nano)
-		// A pointer goes into an interface without an allocation.
-		line = append(line, times[start:], &r.Attempts, (*string)(&r.Reason), &r.Error, r.Data)
+		start := len(failures)
+		failures = appendFailure(failures, &records[i])
+		line = append(line, failures[start:], records[i].Data)
 	}
 	return script.callWith(ctx, line)
 }

@@ -3,7 +3,7 @@ package redisdlq
 import (
 	"bytes"
 	"fmt"
-	"math"
+	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -32,8 +32,10 @@ func list(reply any) []any {
 type decoder struct {
 	sink   string
 	fields [][]byte
-	// Neighbours mostly fail alike, so they share these strings.
-	reason, lastError string
+	// Neighbours mostly fail alike, so the last failure read is kept.
+	rest    string
+	failure dlq.Record
+	sound   bool
 }
 
 // record reads d.fields, which it does not copy. If Add did not write them, they
@@ -52,32 +54,40 @@ func (d *decoder) record(id dlq.ID) dlq.Record {
 
 func (d *decoder) parse() (r dlq.Record, ok bool) {
 	f := d.fields
-	if len(f) != 10 && len(f) != 12 {
+	if len(f) != 4 && (len(f) != 6 || string(f[4]) != "replay_of") || string(f[0]) != "failure" || string(f[2]) != "data" {
 		return r, false
 	}
-	names := [...]string{"at", "attempts", "reason", "error", "data", "replay_of"}
-	for i := 0; i < len(f); i += 2 {
-		if string(f[i]) != names[i/2] {
-			return r, false
-		}
+	at, rest, _ := bytes.Cut(f[1], []byte(" "))
+	if d.rest != string(rest) || d.rest == "" {
+		d.rest = string(rest)
+		d.failure, d.sound = parseFailure(d.rest)
 	}
+	r = d.failure
+	r.At, r.Data = parseTime(at), f[3]
 	var err error
-	if r.Attempts, err = strconv.Atoi(string(f[3])); err != nil || r.Attempts < 0 || r.Attempts > math.MaxInt32 {
-		return r, false
+	if len(f) == 6 {
+		r.Lineage, err = dlq.ParseID(string(f[5]))
 	}
-	if len(f) == 12 {
-		if r.Lineage, err = dlq.ParseID(string(f[11])); err != nil {
-			return r, false
-		}
-	}
-	if d.reason != string(f[5]) {
-		d.reason = string(f[5])
-	}
-	if d.lastError != string(f[7]) {
-		d.lastError = string(f[7])
-	}
-	r.At, r.Reason, r.Error, r.Data = parseTime(f[1]), dlq.Reason(d.reason), d.lastError, f[9]
-	return r, !r.At.IsZero()
+	return r, d.sound && err == nil && !r.At.IsZero()
+}
+
+// appendFailure writes a record's readable parts as one line. As fields of their
+// own they would double the time that Redis takes to read an entry.
+func appendFailure(b []byte, r *dlq.Record) []byte {
+	b = r.At.UTC().AppendFormat(b, time.RFC3339Nano)
+	b = append(append(b, " reason="...), url.PathEscape(string(r.Reason))...)
+	b = strconv.AppendInt(append(b, " attempts="...), int64(r.Attempts), 10)
+	return append(append(b, " error="...), r.Error...)
+}
+
+// parseFailure reads what appendFailure writes after the time.
+func parseFailure(text string) (dlq.Record, bool) {
+	text, hasReason := strings.CutPrefix(text, "reason=")
+	reason, text, _ := strings.Cut(text, " attempts=")
+	attempts, text, hasError := strings.Cut(text, " error=")
+	reason, errReason := url.PathUnescape(reason)
+	n, errAttempts := strconv.ParseUint(attempts, 10, 31)
+	return dlq.Record{Reason: dlq.Reason(reason), Attempts: int(n), Error: text}, hasReason && hasError && errReason == nil && errAttempts == nil
 }
 
 // parseTime returns the zero time for text that is not one.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log"
 	"slices"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 
@@ -33,13 +34,14 @@ func Example() {
 	}
 	defer queue.Close()
 
-	id, err := queue.Park(ctx, "email", sink.Message{Subject: "Invoice 88"}, dlq.Failure{Attempts: 5, Error: "451 try later"})
+	id, err := queue.Park(ctx, "email", sink.Message{Subject: "Invoice 88"}, dlq.Failure{Reason: "exhausted", Attempts: 5, Error: "451 try later"})
 	if err != nil {
 		log.Panic(err)
 	}
 	entry := client.XRange(ctx, "parsec:dlq:email", id, id).Val()[0]
-	fmt.Println(entry.Values["attempts"], "attempts:", entry.Values["error"])
-	// Output: 5 attempts: 451 try later
+	_, afterTime, _ := strings.Cut(fmt.Sprint(entry.Values["failure"]), " ")
+	fmt.Println(afterTime)
+	// Output: reason=exhausted attempts=5 error=451 try later
 }
 
 func startRedis() (addr string, stop func()) {

@@ -46,7 +46,7 @@ func testReadable(t *testing.T, url string, admin redis.UniversalClient) {
 	req := request(1, 0)
 	req.Records[0].At, req.Records[0].Data = time.Date(2027, 1, 1, 0, 0, 0, 1000, time.UTC), []byte("body")
 	id := add(t, open(t, url), req)[0]
-	want := map[string]any{"at": "2027-01-01T00:00:00.000001Z", "attempts": "5", "reason": "exhausted", "error": "503", "data": "body"}
+	want := map[string]any{"failure": "2027-01-01T00:00:00.000001Z reason=exhausted attempts=5 error=503", "data": "body"}
 	got := admin.XRange(t.Context(), stream, "-", "+").Val()
 	if len(got) != 1 || got[0].ID != id.String() || !maps.Equal(got[0].Values, want) {
 		t.Errorf("XRANGE = %v, want %v %v", got, id, want)
@@ -112,9 +112,9 @@ func testForeignEntries(t *testing.T, url string, admin redis.UniversalClient) {
 	ids := add(t, s, request(1, 1))
 	for i, fields := range [][]any{
 		{"colour", "junk"},
-		{"at", "junk", "attempts", "1", "reason", "", "error", "", "data", ""},
-		{"at", "2027-01-01T00:00:00Z", "attempts", "junk", "reason", "", "error", "", "data", ""},
-		{"at", "2027-01-01T00:00:00Z", "attempts", "1", "reason", "", "error", "", "data", "", "replay_of", "junk"},
+		{"failure", "junk reason= attempts=1 error=", "data", ""},
+		{"failure", "2027-01-01T00:00:00Z reason= attempts=junk error=", "data", ""},
+		{"failure", "2027-01-01T00:00:00Z reason= attempts=1 error=", "data", "", "replay_of", "junk"},
 	} {
 		// They lie ahead of the clock, which the next Add must cope with.
 		id := dlq.ID{MS: ids[0].MS + time.Hour.Milliseconds(), N: int64(i) << 60}

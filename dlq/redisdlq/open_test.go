@@ -2,6 +2,7 @@ package redisdlq_test
 
 import (
 	"fmt"
+	"io/fs"
 	"net/url"
 	"slices"
 	"strings"
@@ -73,6 +74,7 @@ func TestRefusalsNameTheCauseAndTouchNothing(t *testing.T) {
 	}
 	_, err := redisdlq.OpenURL(ctx, base, redisdlq.MustExist())
 	wantError(t, err, dlq.ErrConfigInvalid, "no Parsec store")
+	wantError(t, err, fs.ErrNotExist, "no Parsec store")
 	_, err = redisdlq.New(ctx, nil)
 	wantError(t, err, dlq.ErrConfigInvalid, "*redis.Client")
 	stale := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{server.Addr}, RouteRandomly: true})

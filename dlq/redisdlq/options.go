@@ -66,7 +66,7 @@ func AllowEviction() Option {
 }
 
 // MustExist makes opening fail, and create nothing, if there is no store under
-// the prefix yet.
+// the prefix yet. The error matches dlq.ErrConfigInvalid and fs.ErrNotExist.
 func MustExist() Option {
 	return func(c *config) { c.mustExist = true }
 }

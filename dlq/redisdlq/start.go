@@ -36,7 +36,7 @@ func (s *Store) start(ctx context.Context) error {
 	case len(registered) > 0:
 		return s.checkTypes(ctx)
 	case s.config.mustExist:
-		return errcode.ConfigInvalid.Errorf("there is no Parsec store there yet; check the address, the database number and the prefix")
+		return errcode.ConfigInvalid.Errorf("%w there yet; check the address, the database number and the prefix", errcode.NoStore)
 	}
 	// The first sink to register waits for replicas, so opening need not.
 	key := s.registry.key

@@ -10,7 +10,7 @@
 -- ARGV[6] the holder whose leases the records need, or ''
 -- ARGV[7] "<hour>:<count>" for each run of records of one hour
 -- ARGV[8] each record's lineage or '-', joined by spaces; '' if none has one
--- then, for each record: at, attempts, reason, error, data
+-- then, for each record: failure, data
 --
 -- Returns "<first id> <count> <positions left out>…", or '' if it kept nothing.
 -- The ids are consecutive.
@@ -33,7 +33,7 @@ if previous and previous >= sequence then
 end
 
 -- It keeps the first `last` records, but for those whose lineage is false.
-local last, lineages, families, refused = (#ARGV - 8) / 5, {}, nil, nil
+local last, lineages, families, refused = (#ARGV - 8) / 2, {}, nil, nil
 if ARGV[4] ~= '0' then last = math.min(last, ARGV[4] - length) end
 if ARGV[8] ~= '' then lineages, families, refused = admit(ARGV[8], last, ARGV[6]) end
 local count = refused and last - #refused or last
@@ -49,14 +49,13 @@ local function first_id(after, ms, lowest, count)
   return string.format('%d-%d', ms, n)
 end
 
-local command = {'XADD', stream, '', 'at', '', 'attempts', '', 'reason', '', 'error', '', 'data', '', 'replay_of', ''}
+local command = {'XADD', stream, '', 'failure', '', 'data', '', 'replay_of', ''}
 local wanted, first, id, oldest = first_id(state[2] or '0-0', ms, tonumber(ARGV[3]), count), nil, nil, nil
 for i = 1, last do
-  local a, root = 4 + i * 5, lineages[i]
+  local a, root = 7 + i * 2, lineages[i]
   if root ~= false then
-    command[5], command[7], command[9], command[11], command[13] = ARGV[a], ARGV[a + 1], ARGV[a + 2], ARGV[a + 3], ARGV[a + 4]
-    command[15] = root or ''
-    local slot, size = 3, root and 15 or 13
+    command[5], command[7], command[9] = ARGV[a], ARGV[a + 1], root or ''
+    local slot, size = 3, root and 9 or 7
     if i == last and max_len ~= '0' then
       oldest = at_risk(math.min(length + count - max_len, TRIM_LIMIT))
       command = {'XADD', stream, 'MAXLEN', '~', max_len, 'LIMIT', TRIM_LIMIT, unpack(command, 3, size)}
@@ -75,7 +74,7 @@ for i = 1, last do
       end
       first, wanted = id, count > 1 and match(id, '%d+%-') .. '*'
     end
-    if large then note_added(id, #ARGV[a + 4], root, families) end
+    if large then note_added(id, #ARGV[a + 1], root, families) end
   end
 end
 if families then save_families(families) end

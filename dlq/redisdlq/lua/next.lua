@@ -15,8 +15,8 @@ local entries, lineages, taken = {}, {}, {}
 -- Returns whether there is room for another.
 local function take(entry, root)
   local fields = entry[2]
-  if fields[1] == 'at' and fields[9] == 'data' then
-    budget = budget - #fields[10]
+  if fields[1] == 'failure' and fields[3] == 'data' then
+    budget = budget - #fields[4]
   else
     for _, text in ipairs(fields) do budget = budget - #text - 32 end
   end
