@@ -59,7 +59,7 @@ func (o opener) refuse(cause error) error {
 }
 
 func (o opener) absent() error {
-	return errcode.ConfigInvalid.Errorf("there is no Parsec store at %q; check the path", o.path)
+	return errcode.ConfigInvalid.Errorf("%w at %q; check the path", errcode.NoStore, o.path)
 }
 
 func (o opener) open(ctx context.Context) (*file, error) {

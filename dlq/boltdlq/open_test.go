@@ -107,7 +107,7 @@ func TestCreation(t *testing.T) {
 			path := newPath(t)
 			prepare(path)
 			before, beforeErr := os.ReadFile(path)
-			if _, err := Open(t.Context(), path, MustExist()); !errors.Is(err, dlq.ErrConfigInvalid) {
+			if _, err := Open(t.Context(), path, MustExist()); !errors.Is(err, dlq.ErrConfigInvalid) || !errors.Is(err, os.ErrNotExist) {
 				t.Errorf("MustExist: %v", err)
 			}
 			if after, afterErr := os.ReadFile(path); !bytes.Equal(before, after) || (beforeErr == nil) != (afterErr == nil) {

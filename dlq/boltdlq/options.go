@@ -33,7 +33,7 @@ func WithMaxLen(n int64) Option {
 }
 
 // MustExist makes Open fail with dlq.ErrConfigInvalid, and create nothing, if
-// there is no store at the path yet.
+// there is no store at the path yet. The error also matches fs.ErrNotExist.
 func MustExist() Option {
 	return func(c *config) { c.mustExist = true }
 }

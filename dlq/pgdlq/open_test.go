@@ -1,6 +1,7 @@
 package pgdlq_test
 
 import (
+	"io/fs"
 	"net"
 	"net/url"
 	"strings"
@@ -203,6 +204,7 @@ func (db database) mustExist(t *testing.T) {
 	schema := db.schema(t)
 	_, err := pgdlq.New(t.Context(), db.pool, pgdlq.WithSchema(schema), pgdlq.MustExist())
 	wantError(t, err, dlq.ErrConfigInvalid, "no Parsec store")
+	wantError(t, err, fs.ErrNotExist, "no Parsec store")
 	if db.number(t, "SELECT count(*) FROM pg_namespace WHERE nspname = $1", schema) != 0 {
 		t.Error("MustExist created the schema")
 	}

@@ -24,8 +24,8 @@ func WithMaxLen(n int64) Option {
 }
 
 // MustExist makes opening fail with dlq.ErrConfigInvalid, and create nothing,
-// if the schema holds no store yet. It also admits a role or a server that can
-// only read.
+// if the schema holds no store yet; the error also matches fs.ErrNotExist.
+// It admits a role or a server that can only read.
 func MustExist() Option {
 	return func(s *settings) { s.mustExist = true }
 }

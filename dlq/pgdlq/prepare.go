@@ -40,7 +40,7 @@ func (s *Store) prepare(ctx context.Context, mustExist bool) error {
 			return err
 		}
 	case mustExist:
-		return errcode.ConfigInvalid.Errorf("there is no Parsec store at %s; check the database and the schema", s.location)
+		return errcode.ConfigInvalid.Errorf("%w at %s; check the database and the schema", errcode.NoStore, s.location)
 	}
 	if version < formatVersion {
 		if err := s.migrate(ctx); err != nil {
