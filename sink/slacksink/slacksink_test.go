@@ -89,7 +89,11 @@ func TestFailures(t *testing.T) {
 }
 
 func TestInvalidConfigNamesTheFieldAndNoSecret(t *testing.T) {
-	for field, cfg := range map[string]slacksink.Config{"URL": {URL: "slack.example/hunter22"}, "Timeout": {URL: "http://127.0.0.1/hunter22", Timeout: -1}} {
+	for field, cfg := range map[string]slacksink.Config{
+		"URL":     {URL: "slack.example/hunter22"},
+		"no port": {URL: "https://slack.example:/hunter22"},
+		"Timeout": {URL: "http://127.0.0.1/hunter22", Timeout: -1},
+	} {
 		_, err := slacksink.New("ops", cfg)
 		if !errors.Is(err, errcode.ConfigInvalid) || !strings.Contains(err.Error(), field) || strings.Contains(err.Error(), "hunter22") {
 			t.Errorf("got %v, want an error naming %s", err, field)

@@ -33,13 +33,17 @@ func TestInvalidConfigNamesTheFieldAndNoSecret(t *testing.T) {
 	const url = "http://127.0.0.1/"
 	resolve := func(context.Context, sink.Message) (webhooksink.Endpoint, error) { return webhooksink.Endpoint{}, nil }
 	for field, configs := range map[string][]webhooksink.Config{
-		"URL":     {{}, {URL: "example.com/hunter22"}, {URL: "ftp://example.com/hunter22"}, {URL: "https://example.com/hunter22%zz"}, {URL: "https:///hunter22"}},
+		"URL": {
+			{}, {URL: "example.com/hunter22"}, {URL: "ftp://example.com/hunter22"}, {URL: "https://example.com/hunter22%zz"}, {URL: "https:///hunter22"},
+			{URL: "http://example.com:/hunter22"}, {URL: "http://[::1]:/hunter22"}, {URL: "http://example.com:0/"}, {URL: "http://example.com:65536/"},
+		},
 		"Secret":  {{URL: url, Secret: "hunter22!"}, {URL: url, Secret: "whsec_"}, {URL: url, Secret: " "}},
 		"Timeout": {{URL: url, Timeout: -1}},
 		"Resolve": {{URL: url, Resolve: resolve}},
 		"AllowedHosts": {
 			{AllowedHosts: []string{""}}, {AllowedHosts: []string{"*"}}, {AllowedHosts: []string{"*example.com"}},
 			{AllowedHosts: []string{"https://example.com/hunter22"}}, {AllowedHosts: []string{"a.example,b.example"}},
+			{AllowedHosts: []string{"example.com:"}},
 		},
 		"Headers": {
 			{URL: url, Headers: map[string]string{"Authorization: hunter22": ""}},

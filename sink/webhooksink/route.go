@@ -95,7 +95,7 @@ func parseHosts(entries []string) ([]hostPattern, error) {
 		host, subdomains := strings.CutPrefix(strings.TrimSpace(entry), "*")
 		u, err := url.Parse("//" + host)
 		if err != nil || u.Host != host || strings.Trim(u.Hostname(), ".") == "" || strings.ContainsAny(host, "*,") ||
-			subdomains != strings.HasPrefix(host, ".") {
+			subdomains != strings.HasPrefix(host, ".") || !httppost.ValidPort(u) {
 			if strings.ContainsAny(entry, "/@?") {
 				entry = secret.URL(entry)
 			}
