@@ -25,19 +25,11 @@ func Lines(r io.Reader, maxBytes int) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {
 		scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))
 		scanner.Buffer(make([]byte, min(64<<10, maxBytes)), maxBytes)
-		searched := 0 // ScanLines alone would search a long line again after every read
-		scanner.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-			if !atEOF && bytes.IndexByte(data[searched:], '\n') < 0 {
-				searched = len(data)
-				return 0, nil, nil
-			}
-			searched = 0
-			return bufio.ScanLines(data, atEOF)
-		})
+		scanner.Split(new(splitter).split)
 		number := 1
 		for ; scanner.Scan(); number++ {
 			// Files that were joined together keep their byte-order marks.
-			text := bytes.Trim(scanner.Bytes(), " \t\r\ufeff")
+			text := bytes.Trim(scanner.Bytes(), " \t\ufeff")
 			if len(text) > 0 && !yield(Line{number, text}, nil) {
 				return
 			}
@@ -50,4 +42,29 @@ func Lines(r io.Reader, maxBytes int) iter.Seq2[Line, error] {
 			yield(Line{Number: number}, err)
 		}
 	}
+}
+
+// splitter ends a line at LF, CRLF or CR, and looks at each byte once.
+type splitter struct {
+	searched int  // how much of the line in hand is known to hold no end
+	afterCR  bool // the last line ended at a CR, and did not wait for an LF
+}
+
+func (s *splitter) split(data []byte, atEOF bool) (advance int, line []byte, _ error) {
+	start := 0
+	if s.afterCR && bytes.HasPrefix(data, []byte("\n")) {
+		start = 1
+	}
+	from := max(start, s.searched)
+	if i := bytes.IndexAny(data[from:], "\r\n"); i >= 0 {
+		end := from + i
+		*s = splitter{afterCR: data[end] == '\r'}
+		return end + 1, data[start:end], nil
+	}
+	if atEOF && len(data) > start {
+		*s = splitter{}
+		return len(data), data[start:], nil
+	}
+	s.searched = len(data)
+	return 0, nil, nil
 }
