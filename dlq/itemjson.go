@@ -2,7 +2,6 @@ package dlq
 
 import (
 	"bytes"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/twin"
 	"github.com/parsec/parsec/internal/when"
 	"github.com/parsec/parsec/retrier"
 )
@@ -106,12 +106,12 @@ func (it *Item) UnmarshalJSON(data []byte) error {
 	if body := r.text("body", j.Body, j.BodyBase64); body != "" {
 		it.Body = []byte(body)
 	}
-	it.Recipient = r.pairs("recipient", j.Recipient, j.RecipientBase64)
-	it.Headers = r.pairs("headers", j.Headers, j.HeadersBase64)
+	it.Recipient = r.Map("recipient", j.Recipient, j.RecipientBase64)
+	it.Headers = r.Map("headers", j.Headers, j.HeadersBase64)
 	for _, attempt := range j.History {
 		it.History = append(it.History, retrier.Attempt{At: r.time("history", attempt.At), Error: attempt.Error})
 	}
-	return errcode.InvalidArgument.Default(r.err)
+	return errcode.InvalidArgument.Default(r.Err)
 }
 
 func decodeStrictly(data []byte) (j itemJSON, err error) {
@@ -144,72 +144,26 @@ func decodeStrictly(data []byte) (j itemJSON, err error) {
 }
 
 func textOrBytes(s string) (*string, []byte) {
-	if utf8.ValidString(s) {
-		return &s, nil
-	}
-	return nil, []byte(s)
+	text, encoded := twin.Split(s)
+	return twin.Unless(encoded, text), encoded
 }
 
 func mapOrBytes(m map[string]string) (map[string]string, map[string][]byte) {
-	valid := true
-	for key, value := range m {
-		valid = valid && utf8.ValidString(key) && utf8.ValidString(value)
+	text, encoded := twin.SplitMap(m)
+	if encoded != nil {
+		return nil, encoded
 	}
-	switch {
-	case m == nil:
-		return map[string]string{}, nil
-	case valid:
-		return m, nil
-	}
-	encoded := make(map[string][]byte, len(m))
-	for key, value := range m {
-		encoded[base64.StdEncoding.EncodeToString([]byte(key))] = []byte(value)
-	}
-	return nil, encoded
+	return text, nil
 }
 
-// fieldReader joins fields with their _base64 twins, and keeps the first error.
-type fieldReader struct{ err error }
-
-func (r *fieldReader) fail(err error) {
-	if r.err == nil {
-		r.err = err
-	}
-}
-
-func (r *fieldReader) both(name string) {
-	r.fail(fmt.Errorf("both %s and %s_base64 are set; keep one", name, name))
-}
+// fieldReader reads an item's fields, and keeps the first error.
+type fieldReader struct{ twin.Joiner }
 
 func (r *fieldReader) text(name string, plain *string, encoded []byte) string {
-	if plain == nil || *plain == "" {
+	if plain == nil {
 		return string(encoded)
 	}
-	if len(encoded) > 0 {
-		r.both(name)
-	}
-	return *plain
-}
-
-func (r *fieldReader) pairs(name string, plain map[string]string, encoded map[string][]byte) map[string]string {
-	if len(plain) > 0 {
-		if len(encoded) > 0 {
-			r.both(name)
-		}
-		return plain
-	}
-	if len(encoded) == 0 {
-		return nil
-	}
-	m := make(map[string]string, len(encoded))
-	for key, value := range encoded {
-		decoded, err := base64.StdEncoding.DecodeString(key)
-		if err != nil {
-			r.fail(fmt.Errorf("a key of %s_base64: %w", name, err))
-		}
-		m[string(decoded)] = string(value)
-	}
-	return m
+	return r.Text(name, *plain, encoded)
 }
 
 func (r *fieldReader) time(name, text string) time.Time {
@@ -217,8 +171,8 @@ func (r *fieldReader) time(name, text string) time.Time {
 		return time.Time{}
 	}
 	t, err := when.Time(text)
-	if err != nil {
-		r.fail(fmt.Errorf("%s: %w", name, err))
+	if err != nil && r.Err == nil {
+		r.Err = fmt.Errorf("%s: %w", name, err)
 	}
 	return t
 }

@@ -1,15 +1,12 @@
 package service
 
 import (
-	"cmp"
-	"encoding/base64"
 	"errors"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/twin"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -17,62 +14,6 @@ import (
 
 // validText makes text that is only for reading fit a protobuf string.
 func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }
-
-// split puts a field in its _base64 twin unless it is UTF-8.
-func split(value string) (text string, twin []byte) {
-	if utf8.ValidString(value) {
-		return value, nil
-	}
-	return "", []byte(value)
-}
-
-func splitMap(m map[string]string) (text map[string]string, twin map[string][]byte) {
-	valid := true
-	for key, value := range m {
-		valid = valid && utf8.ValidString(key) && utf8.ValidString(value)
-	}
-	switch {
-	case m == nil:
-		return map[string]string{}, nil // or JSON would say null
-	case valid:
-		return m, nil
-	}
-	twin = map[string][]byte{}
-	for key, value := range m {
-		twin[base64.StdEncoding.EncodeToString([]byte(key))] = []byte(value)
-	}
-	return map[string]string{}, twin
-}
-
-// joiner undoes split and splitMap, and keeps the first error.
-type joiner struct{ err error }
-
-func (j *joiner) either(name string, text, twin int) {
-	if text > 0 && twin > 0 {
-		j.err = cmp.Or(j.err, errcode.InvalidArgument.Errorf("both %s and %s_base64 are set; keep one", name, name))
-	}
-}
-
-func (j *joiner) text(name, text string, twin []byte) string {
-	j.either(name, len(text), len(twin))
-	return cmp.Or(text, string(twin))
-}
-
-func (j *joiner) pairs(name string, text map[string]string, twin map[string][]byte) map[string]string {
-	j.either(name, len(text), len(twin))
-	if len(twin) == 0 {
-		return text
-	}
-	m := make(map[string]string, len(twin))
-	for encoded, value := range twin {
-		key, err := base64.StdEncoding.DecodeString(encoded)
-		if err != nil {
-			j.err = cmp.Or(j.err, errcode.InvalidArgument.Errorf("a key of %s_base64: %w", name, err))
-		}
-		m[string(key)] = string(value)
-	}
-	return m
-}
 
 // content is what a PublishRequest, an Item and an Edit have in common.
 type content interface {
@@ -87,45 +28,34 @@ type content interface {
 }
 
 func messageFromWire(c content, id string, idTwin []byte) (sink.Message, error) {
-	var j joiner
+	var j twin.Joiner
 	m := sink.Message{
-		ID:        j.text("message_id", id, idTwin),
-		Subject:   j.text("subject", c.GetSubject(), c.GetSubjectBase64()),
-		Recipient: j.pairs("recipient", c.GetRecipient(), c.GetRecipientBase64()),
-		Headers:   j.pairs("headers", c.GetHeaders(), c.GetHeadersBase64()),
-		Body:      c.GetBodyBase64(),
+		ID:        j.Text("message_id", id, idTwin),
+		Subject:   j.Text("subject", c.GetSubject(), c.GetSubjectBase64()),
+		Recipient: j.Map("recipient", c.GetRecipient(), c.GetRecipientBase64()),
+		Headers:   j.Map("headers", c.GetHeaders(), c.GetHeadersBase64()),
+		Body:      j.Bytes("body", c.GetBody(), c.GetBodyBase64()),
 	}
-	if j.either("body", len(c.GetBody()), len(m.Body)); c.GetBody() != "" {
-		m.Body = []byte(c.GetBody())
-	}
-	return m, j.err
+	return m, j.Err
 }
 
 func messageToWire(m sink.Message) *pb.PublishRequest {
 	w := &pb.PublishRequest{}
-	w.MessageId, w.MessageIdBase64 = split(m.ID)
-	w.Subject, w.SubjectBase64 = split(m.Subject)
-	w.Body, w.BodyBase64 = split(string(m.Body))
-	w.Recipient, w.RecipientBase64 = splitMap(m.Recipient)
-	w.Headers, w.HeadersBase64 = splitMap(m.Headers)
+	w.MessageId, w.MessageIdBase64 = twin.Split(m.ID)
+	w.Subject, w.SubjectBase64 = twin.Split(m.Subject)
+	w.Body, w.BodyBase64 = twin.Split(string(m.Body))
+	w.Recipient, w.RecipientBase64 = twin.SplitMap(m.Recipient)
+	w.Headers, w.HeadersBase64 = twin.SplitMap(m.Headers)
 	return w
-}
-
-// unless leaves a field out if its twin is set.
-func unless(twin []byte, text *string) *string {
-	if twin != nil {
-		return nil
-	}
-	return text
 }
 
 func itemToWire(it *dlq.Item) *pb.Item {
 	m := messageToWire(it.Message)
 	w := &pb.Item{
 		Id: it.ID, Sink: it.Sink, At: it.At.Format(time.RFC3339Nano),
-		MessageId: unless(m.MessageIdBase64, &m.MessageId), MessageIdBase64: m.MessageIdBase64,
-		Subject: unless(m.SubjectBase64, &m.Subject), SubjectBase64: m.SubjectBase64,
-		Body: unless(m.BodyBase64, &m.Body), BodyBase64: m.BodyBase64,
+		MessageId: twin.Unless(m.MessageIdBase64, m.MessageId), MessageIdBase64: m.MessageIdBase64,
+		Subject: twin.Unless(m.SubjectBase64, m.Subject), SubjectBase64: m.SubjectBase64,
+		Body: twin.Unless(m.BodyBase64, m.Body), BodyBase64: m.BodyBase64,
 		Recipient: m.Recipient, RecipientBase64: m.RecipientBase64, Headers: m.Headers, HeadersBase64: m.HeadersBase64,
 		Attempts: int64(it.Attempts), Reason: validText(string(it.Reason)), LastError: validText(it.LastError),
 		ReplayOf: it.ReplayOf, Rounds: int64(it.Rounds), LineageDiscarded: it.LineageDiscarded,
@@ -183,8 +113,8 @@ func editToWire(p *dlq.Patch) *pb.Edit {
 		return nil
 	}
 	w := &pb.Edit{RemoveRecipient: p.RemoveRecipient, RemoveHeaders: p.RemoveHeaders}
-	w.Recipient, w.RecipientBase64 = splitMap(p.Recipient)
-	w.Headers, w.HeadersBase64 = splitMap(p.Headers)
+	w.Recipient, w.RecipientBase64 = twin.SplitMap(p.Recipient)
+	w.Headers, w.HeadersBase64 = twin.SplitMap(p.Headers)
 	// An empty slice that is not nil says "set it to nothing".
 	if p.Subject != nil {
 		w.SubjectBase64 = append([]byte{}, *p.Subject...)
