@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/cookiejar"
 	"os"
 	"runtime"
 	"strings"
@@ -166,7 +167,7 @@ func (r *rig) hold(n int, m sink.Message) (release func()) {
 func TestSendsInFlight(t *testing.T) {
 	r := newRig(t, func(_ *parsec.Options, o *Options) { o.MaxSends = 4 })
 	release := r.hold(4, sink.Message{})
-	r.refused(r.curl(rigToken, "Publish", `{"sink":"orders"}`), 429, parsec.ErrSinkUnavailable, "4 sends in flight")
+	r.refused(r.curl(rigToken, "Publish", `{"sink":"orders"}`), 429, parsec.ErrSinkUnavailable, "4 sends in flight", "max_in_flight")
 	r.refused(r.curl(rigToken, "PublishBatch", `{"sink":"orders","messages":[{}]}`), 429, parsec.ErrSinkUnavailable)
 	r.expect(r.curl(rigToken, "Enqueue", `{"sink":"orders"}`), 200)
 	r.expect(r.get("/readyz", ""), 200)
@@ -187,6 +188,31 @@ func TestBytesInFlight(t *testing.T) {
 	r.refused(r.answerOn(r.open(rigToken, "Publish", "Content-Length: 3000000")), 429, parsec.ErrSinkUnavailable, "MaxBytesInFlight")
 	r.refused(r.feed(r.open(rigToken, "Publish", chunked), strings.Repeat(" ", 32<<10), 0), 429, parsec.ErrSinkUnavailable, "MaxBytesInFlight")
 	r.until("the bytes are given back", func() bool { return r.curl(rigToken, "Publish", `{"sink":"orders"}`).status == 200 })
+}
+
+func TestConsoleFormsShareTheBytesInFlight(t *testing.T) {
+	r := newRig(t, func(_ *parsec.Options, o *Options) { o.MaxBytesInFlight = rigBodyBytes + callBytes + 1000 })
+	jar, err := cookiejar.New(nil)
+	r.check(err)
+	r.client.Jar = jar
+	post := func(path, form string) answer {
+		a, err := r.request(t.Context(), http.MethodPost, path, "", strings.NewReader(form), "Content-Type", "application/x-www-form-urlencoded")
+		r.check(err)
+		return a
+	}
+	edit := "/edit?id=" + r.park(sink.Message{})
+	release := r.hold(1, sink.Message{Body: make([]byte, rigBodyBytes)})
+	r.expect(post("/sign-in", "token="+rigToken), 200)
+	r.expect(post(edit, "body=mended"), 503, ">the server is at its limit", "MaxBytesInFlight")
+	release()
+	r.up.Store(true)
+	r.until("the edit is sent", func() bool { return post(edit, "body=mended").status == 200 })
+	if r.sent.Load() != 1 {
+		t.Errorf("%d messages were delivered, want 1", r.sent.Load())
+	}
+	r.until("the form's bytes are given back", func() bool {
+		return r.curl(rigToken, "Publish", `{"sink":"orders","body":"`+strings.Repeat("x", rigBodyBytes)+`"}`).status == 200
+	})
 }
 
 func TestIdleConnections(t *testing.T) {

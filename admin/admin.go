@@ -39,13 +39,14 @@ func New(p *parsec.Parsec, opts Options) (*Handler, error) {
 	h := &Handler{mux: http.NewServeMux(), work: work.NewSet(), bodyTimeout: opts.BodyTimeout}
 	svc := limit(service.Local(p, reports(h.work, opts.Reporters, opts.Logger)), opts.MaxSends)
 	status := statusProbe(h.work, svc)
+	bytes := newBudget(opts.MaxBytesInFlight)
 
 	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	h.mux.Handle("GET /readyz", readiness(status, tokens))
 	h.mux.Handle("GET /metrics", metrics(status, tokens))
-	h.mux.Handle(rpcPrefix, h.untilClosed(newRPC(svc, tokens, p.DLQ(), &opts)))
+	h.mux.Handle(rpcPrefix, h.untilClosed(newRPC(svc, tokens, p.DLQ(), bytes, &opts)))
 	// The console serves all remaining paths.
-	h.mux.Handle("/", h.untilClosed(console.New(svc, tokens)))
+	h.mux.Handle("/", h.untilClosed(console.New(svc, tokens, bytes)))
 	return h, nil
 }
 

@@ -24,7 +24,7 @@ type limited struct {
 func limit(s service.Service, maxSends int) service.Service {
 	return &limited{
 		Service:  s,
-		sends:    newSlots(maxSends, "%d sends in flight (MaxSends)"),
+		sends:    newSlots(maxSends, "%d sends in flight (MaxSends, or max_in_flight in a config file)"),
 		enqueues: newSlots(16_384, "%d messages on their way to the outbox"),
 		runs:     newSlots(16, "%d bulk runs and exports at a time"),
 		imports:  newSlots(2, "%d imports at a time"),
@@ -41,11 +41,19 @@ func newSlots(size int, what string) *slots {
 	return &slots{semaphore.NewWeighted(int64(size)), size, what}
 }
 
+// overload reads as a plain error in the console, and holds the one that RPC sends.
+type overload struct {
+	error
+	rpc *connect.Error
+}
+
+func (o overload) Unwrap() []error { return []error{o.error, o.rpc} }
+
 func overloaded(what string, size int64) error {
-	err := service.RPCErrorAs(connect.CodeResourceExhausted,
-		errcode.Unavailable.Errorf("the server is at its limit of "+what+"; nothing was done, so try again soon", size))
-	err.Meta().Set("Retry-After", "1")
-	return err
+	err := errcode.Unavailable.Errorf("the server is at its limit of "+what+"; nothing was done, so try again soon", size)
+	rpc := service.RPCErrorAs(connect.CodeResourceExhausted, err)
+	rpc.Meta().Set("Retry-After", "1")
+	return overload{err, rpc}
 }
 
 // within runs do while it holds n slots.

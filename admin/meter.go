@@ -27,6 +27,30 @@ const (
 	inflatedBytes = 4 << 20
 )
 
+// budget is the bytes that all requests in hand may hold.
+type budget struct {
+	free *semaphore.Weighted
+	size int64
+}
+
+func newBudget(size int64) *budget { return &budget{semaphore.NewWeighted(size), size} }
+
+func (b *budget) charge(n int64) error {
+	if !b.free.TryAcquire(n) {
+		return overloaded("%d bytes of requests in flight (MaxBytesInFlight)", b.size)
+	}
+	return nil
+}
+
+// Reserve implements console.Budget.
+func (b *budget) Reserve(bodyBytes int64) (release func(), err error) {
+	n := callBytes + bodyBytes
+	if err := b.charge(n); err != nil {
+		return nil, err
+	}
+	return func() { b.free.Release(n) }, nil
+}
+
 // meter is a request body that is bounded, and charged to the server's budget:
 // at once if its length is known, and otherwise as it arrives.
 type meter struct {
@@ -35,9 +59,8 @@ type meter struct {
 	setting string // names what sets the limit
 	read    int64
 
-	budget   *semaphore.Weighted
-	size     int64 // of the budget
-	running  bool  // it is charged as it arrives
+	budget   *budget
+	running  bool // it is charged as it arrives
 	held     int64
 	reserved int64 // the part of held that is for decompression
 }
@@ -45,7 +68,7 @@ type meter struct {
 func (h *rpc) meter(r *http.Request, s shape, isJSON bool) (*meter, error) {
 	m := &meter{
 		ReadCloser: r.Body, limit: queryBytes, setting: "for this method",
-		budget: h.budget, size: h.opts.MaxBytesInFlight,
+		budget: h.budget,
 	}
 	switch s {
 	case messages:
@@ -83,8 +106,8 @@ func (m *meter) tooLarge() error {
 }
 
 func (m *meter) charge(n int64) error {
-	if !m.budget.TryAcquire(n) {
-		return overloaded("%d bytes of requests in flight (MaxBytesInFlight)", m.size)
+	if err := m.budget.charge(n); err != nil {
+		return err
 	}
 	m.held += n
 	return nil
@@ -110,12 +133,12 @@ func (m *meter) Read(p []byte) (int, error) {
 func (m *meter) decoded(request proto.Message) {
 	if m.reserved > 0 {
 		spare := max(m.reserved-int64(proto.Size(request)), 0)
-		m.budget.Release(spare)
+		m.budget.free.Release(spare)
 		m.held, m.reserved = m.held-spare, 0
 	}
 }
 
-func (m *meter) release() { m.budget.Release(m.held) }
+func (m *meter) release() { m.budget.free.Release(m.held) }
 
 type meterKey struct{}
 

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"connectrpc.com/connect"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/parsec/parsec/admin/internal/auth"
 	"github.com/parsec/parsec/dlq"
@@ -60,11 +59,11 @@ type rpc struct {
 	tokens  *auth.Tokens
 	queue   *dlq.Queue
 	opts    *Options
-	budget  *semaphore.Weighted
+	budget  *budget
 	methods http.Handler
 }
 
-func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, opts *Options) *rpc {
+func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, bytes *budget, opts *Options) *rpc {
 	_, methods := parsecv1connect.NewParsecServiceHandler(service.Serve(svc),
 		service.Codecs(), boundedGzip(),
 		connect.WithCompressMinBytes(math.MaxInt), // compressing a page costs more than reading it
@@ -75,7 +74,7 @@ func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, opts *Op
 			return nil // meter bounds the whole request
 		}),
 	)
-	return &rpc{svc: svc, tokens: tokens, queue: queue, opts: opts, budget: semaphore.NewWeighted(opts.MaxBytesInFlight), methods: methods}
+	return &rpc{svc: svc, tokens: tokens, queue: queue, opts: opts, budget: bytes, methods: methods}
 }
 
 func (h *rpc) ServeHTTP(w http.ResponseWriter, r *http.Request) {

@@ -265,3 +265,20 @@ func TestManualNamesEveryMethod(t *testing.T) {
 		}
 	}
 }
+
+func TestDialRefusesAnEmptyPort(t *testing.T) {
+	if _, err := service.Dial("http://parsec.invalid:", rigToken, ""); !errors.Is(err, parsec.ErrConfigInvalid) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestPublishReportsTheSinksOwnError(t *testing.T) {
+	r := newRig(t, func(p *parsec.Options, _ *Options) {
+		p.Sinks = append(p.Sinks, sink.Func("echo", func(_ context.Context, m sink.Message) error {
+			return errors.New("401 bad key " + m.Headers["X-Api-Key"])
+		}))
+	})
+	const want = `"last_error":"401 bad key ***"`
+	r.expect(r.curl(rigToken, "Publish", `{"sink":"echo","headers":{"X-Api-Key":"hunter22"}}`), 200, want)
+	r.expect(r.curl(rigToken, "DlqList", `{"sink":"echo"}`), 200, want)
+}

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/httppost"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 )
 
@@ -28,7 +30,7 @@ func Dial(address, token, caFile string) (*Remote, error) {
 	}
 	// The address is not repeated, since it may hold a password.
 	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || !httppost.ValidPort(u) || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
 		return nil, invalid("the server's address must look like http://127.0.0.1:8000 or https://host/prefix, with no user or query")
 	}
 	if token = strings.TrimSpace(token); strings.ContainsFunc(token, unicode.IsControl) {
@@ -64,6 +66,14 @@ func Dial(address, token, caFile string) (*Remote, error) {
 		transport:     transport,
 		authorization: "Bearer " + token,
 	}, nil
+}
+
+// Pin makes r connect straight to address, a host:port, with no proxy and
+// whatever its URL's host resolves to. It must come before the first call.
+func (r *Remote) Pin(address string) {
+	dial := r.transport.DialContext
+	r.transport.Proxy = nil
+	r.transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) { return dial(ctx, network, address) }
 }
 
 // Close closes the idle connections.

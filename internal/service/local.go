@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/secret"
+	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -65,8 +68,8 @@ func (l *local) Publish(ctx context.Context, to Target, m sink.Message) (Publish
 	}
 	r, err := send(ctx, to.Sink, m)
 	result := Published{Outcome: r.Outcome, Attempts: r.Attempts, MessageID: r.MessageID, ID: r.ItemID, Reason: r.Reason}
-	if r.Err != nil {
-		text := r.Err.Error()
+	if failure, ok := errors.AsType[*retrier.Error](r.Err); ok {
+		text := secret.Scrub(failure.Cause().Error(), secret.InMessage(m.Recipient, m.Headers))
 		result.LastError = validText(text[:min(len(text), dlq.MaxErrorBytes)])
 	}
 	return result, err

@@ -29,7 +29,14 @@ const (
 	maxEditBytes = 8 << 20
 )
 
+// Budget bounds the bytes of the requests that a server has in hand.
+type Budget interface {
+	// Reserve holds room for a request's body, or fails at once.
+	Reserve(bodyBytes int64) (release func(), err error)
+}
+
 type console struct {
+	budget    Budget
 	service   service.Service
 	tokens    *auth.Tokens
 	templates map[string]*template.Template
@@ -43,8 +50,8 @@ type console struct {
 type handler func(http.ResponseWriter, *http.Request) error
 
 // New returns the console of a service.
-func New(s service.Service, tokens *auth.Tokens) http.Handler {
-	c := &console{service: s, tokens: tokens, templates: parseTemplates(), runs: map[string]context.CancelFunc{}}
+func New(s service.Service, tokens *auth.Tokens, budget Budget) http.Handler {
+	c := &console{budget: budget, service: s, tokens: tokens, templates: parseTemplates(), runs: map[string]context.CancelFunc{}}
 	c.pages = map[string]handler{
 		"": c.overview, "causes": c.causes, "items": c.list, "item": c.item,
 		"edit": managing(c.editForm), "bulk": managing(c.confirm),
@@ -71,10 +78,11 @@ func New(s service.Service, tokens *auth.Tokens) http.Handler {
 		}
 		route("GET /"+path, c.signedIn(page))
 	}
-	route("POST /edit", c.signedIn(managing(withForm(maxEditBytes, c.edit))))
-	for path, action := range map[string]handler{"replay": c.replay, "discard": c.discard, "run": c.run, "stop": c.stop} {
-		route("POST /"+path, c.signedIn(managing(withForm(maxFormBytes, action))))
+	route("POST /edit", c.signedIn(managing(c.withChargedForm(maxEditBytes, c.edit))))
+	for path, action := range map[string]handler{"replay": c.replay, "discard": c.discard, "run": c.run} {
+		route("POST /"+path, c.signedIn(managing(c.withChargedForm(maxFormBytes, action))))
 	}
+	route("POST /stop", c.signedIn(managing(withForm(maxFormBytes, c.stop))))
 
 	sameOrigin := http.NewCrossOriginProtection()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -111,6 +119,23 @@ func withForm(limit int64, next handler) handler {
 			return errcode.InvalidArgument.Errorf("the form cannot be read: %w", err)
 		}
 		return next(w, r)
+	}
+}
+
+// withChargedForm is withForm within the budget. Signing in is not charged, or
+// strangers could use the budget up, nor is a stop, which must reach a busy server.
+func (c *console) withChargedForm(limit int64, next handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		n := limit
+		if r.ContentLength >= 0 {
+			n = min(r.ContentLength, limit)
+		}
+		release, err := c.budget.Reserve(n)
+		if err != nil {
+			return err
+		}
+		defer release()
+		return withForm(limit, next)(w, r)
 	}
 }
 
