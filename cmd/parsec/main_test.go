@@ -4,10 +4,14 @@ package main
 
 import (
 	"context"
+	"crypto/ed25519"
 	"crypto/rand"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -55,7 +59,7 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "await": await, "keep": keep, "serve": serve,
+			"exits": exits, "await": await, "keep": keep, "serve": serve, "certify": certify,
 			"redis": func(ts *testscript.TestScript, _ bool, args []string) {
 				var words []any
 				for _, arg := range args {
@@ -117,6 +121,22 @@ func keep(ts *testscript.TestScript, _ bool, args []string) {
 	var result struct{ Payload map[string]any }
 	ts.Check(json.Unmarshal([]byte(ts.ReadFile("stdout")), &result))
 	ts.Setenv(args[0], fmt.Sprint(result.Payload[args[1]]))
+}
+
+// certify HOST writes a self-signed certificate to cert.pem, and its key to key.pem.
+func certify(ts *testscript.TestScript, _ bool, args []string) {
+	public, private, err := ed25519.GenerateKey(nil)
+	ts.Check(err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), DNSNames: args}
+	if ip := net.ParseIP(args[0]); ip != nil {
+		template.DNSNames, template.IPAddresses = nil, []net.IP{ip}
+	}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	ts.Check(err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	ts.Check(err)
+	ts.Check(os.WriteFile(ts.MkAbs("cert.pem"), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}), 0o600))
+	ts.Check(os.WriteFile(ts.MkAbs("key.pem"), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 }
 
 // serve FLAGS... starts a server that logs to the file log, and sets $SERVER.

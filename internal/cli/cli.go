@@ -62,8 +62,11 @@ func (a *app) run(ctx context.Context, args []string) int {
 	case errors.Is(err, errUndelivered):
 		return exitUndelivered
 	case !a.started || errors.Is(err, errUsage):
-		// After " in -", the flag parser repeats the whole word, which may hold a token.
-		text, _, _ := strings.Cut(err.Error(), " in -")
+		text := err.Error()
+		if !errors.Is(err, errUsage) {
+			// After " in -", the flag parser repeats the whole word, which may hold a token.
+			text, _, _ = strings.Cut(text, " in -")
+		}
 		a.note("%s: %s (see %s --help)", errcode.InvalidArgument, text, cmd.CommandPath())
 		return exitUsage
 	case errors.Is(err, context.Canceled) && errcode.Of(err) == "":
@@ -154,7 +157,7 @@ func subcommand(cmd *cobra.Command, args []string) error {
 	return usagef("unknown command %.40q; the commands are %s", word, strings.Join(names, ", "))
 }
 
-// arguments accepts from least to most arguments, none of them empty.
+// arguments accepts from least to most arguments, none of them empty or a URL.
 func arguments(least, most int, want string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
@@ -164,9 +167,20 @@ func arguments(least, most int, want string) cobra.PositionalArgs {
 			if strings.TrimSpace(arg) == "" {
 				return usagef("an argument is empty; is a shell variable unset?")
 			}
+			if isURL(arg) {
+				return misplacedURL("an argument of " + cmd.Name())
+			}
 		}
 		return nil
 	}
+}
+
+func isURL(text string) bool { return strings.Contains(text, "://") }
+
+// misplacedURL refuses a URL without repeating it, as the error for a bad name
+// or path would, password and all.
+func misplacedURL(where string) error {
+	return usagef("%s cannot be a URL; a store's goes in --dlq, a server's in --server, and a webhook's in serve --webhook", where)
 }
 
 // note writes one line for a person, on stderr.

@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"strings"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/internal/errcode"
@@ -46,7 +45,11 @@ func (a *app) dial() (*service.Remote, error) {
 		if found == nil {
 			return nil, err
 		}
-		return service.Dial(found.URL, cmp.Or(a.token, found.Token), found.CAFile)
+		remote, err := service.Dial(found.URL, cmp.Or(a.token, found.Token), found.CAFile)
+		if err == nil {
+			remote.Pin(found.Address)
+		}
+		return remote, err
 	}
 	if a.token == "" && a.config != nil {
 		a.token = a.config.Token
@@ -144,6 +147,4 @@ func describeStore(backend, location string) string {
 }
 
 // isAbsent reports whether a store that must exist was refused only for not existing.
-func isAbsent(err error) bool {
-	return errors.Is(err, parsec.ErrConfigInvalid) && strings.Contains(err.Error(), "no Parsec store")
-}
+func isAbsent(err error) bool { return errors.Is(err, errcode.NoStore) }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/dlq/pgdlq"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
 )
@@ -215,23 +214,4 @@ func copyRows(t *table, dryRun bool, queues ...dlq.Copied) {
 	if dryRun {
 		t.text("This was a dry run: nothing was written.")
 	}
-}
-
-func (a *app) schemaCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "schema",
-		Short:   "Print the SQL that creates or upgrades a Postgres store",
-		Long:    "Print the SQL that creates or upgrades a Postgres store, for a database where Parsec\nmay not create tables itself. It is safe to run again.",
-		Example: "  parsec dlq schema | psql shop\n  parsec dlq schema --schema billing",
-		Args:    arguments(0, 0, "no arguments"),
-	}
-	name := cmd.Flags().String("schema", "parsec", "`NAME` of the Postgres schema")
-	cmd.RunE = func(*cobra.Command, []string) error {
-		script, err := pgdlq.SQL(*name)
-		if err == nil {
-			_, err = io.WriteString(a.Stdout, script)
-		}
-		return err
-	}
-	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -57,17 +58,22 @@ whole lineages, and asks before it starts.`,
 func (a *app) discardEach(ctx context.Context, svc service.Service, ids []string, lineage bool) error {
 	all := dlq.Summary{Matched: int64(len(ids))}
 	var skipped errcode.Code
+	var left discardedMany
 	for _, id := range ids {
 		d, err := svc.Discard(ctx, id, lineage)
 		if isAboutOneItem(err) {
 			a.note("%s", errcode.Line(err))
 			all.Skipped, skipped = all.Skipped+1, errcode.Of(err)
 		} else if err != nil {
-			return a.finishDiscard(discardedMany{}, all, err)
+			return a.finishDiscard(left, all, err)
 		}
+		// A lineage's latest account of what is left replaces its earlier ones.
+		left.Remaining = append(slices.DeleteFunc(left.Remaining, func(other string) bool {
+			return other == id || slices.Contains(d.Remaining, other)
+		}), d.Remaining...)
 		all.Done, all.Discarded = all.Done+1, all.Discarded+int64(d.Discarded)
 	}
-	if err := a.finishDiscard(discardedMany{}, all, nil); err != nil || skipped == "" {
+	if err := a.finishDiscard(left, all, nil); err != nil || skipped == "" {
 		return err
 	}
 	return skipped.Errorf("%d of the %d ids could not be discarded", all.Skipped, all.Matched)
@@ -115,6 +121,8 @@ type discardedMany struct {
 	Discarded int64    `json:"discarded"`
 	Skipped   int64    `json:"skipped"`
 	Stopped   dlq.Stop `json:"stopped,omitempty"`
+	// Remaining is what a discard of several ids left in their lineages.
+	Remaining []string `json:"remaining,omitempty"`
 }
 
 func (discardedMany) kind() string { return "parsec.dlq.discarded" }
@@ -127,4 +135,5 @@ func (d discardedMany) table(t *table) {
 	t.field("Entries removed", d.Discarded)
 	t.field("Skipped", d.Skipped)
 	t.field("Stopped", d.Stopped)
+	t.field("Left in their lineages", strings.Join(d.Remaining, " "))
 }

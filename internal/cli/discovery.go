@@ -23,9 +23,12 @@ import (
 
 // card tells commands how to reach a server.
 type card struct {
-	URL    string `json:"url"`
-	Token  string `json:"token"`
-	CAFile string `json:"ca_file,omitempty"`
+	// URL has a name from the server's certificate, which may resolve to another
+	// machine. Address is the one to connect to.
+	URL     string `json:"url"`
+	Address string `json:"address"`
+	Token   string `json:"token"`
+	CAFile  string `json:"ca_file,omitempty"`
 	// Store is storeKey of the server's DLQ.
 	Store string `json:"store"`
 }

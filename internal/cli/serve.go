@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -18,7 +16,6 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/admin"
-	"github.com/parsec/parsec/consumer"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/config"
 	"github.com/parsec/parsec/internal/errcode"
@@ -210,7 +207,7 @@ func (s *server) accept() error {
 
 // greet tells commands, and then the log, where the server is.
 func (s *server) greet(ctx context.Context) {
-	c := card{URL: s.localURL(), Token: s.config.Token, Store: storeKey(s.storeURL())}
+	c := card{URL: s.localURL(), Address: s.localAddress(), Token: s.config.Token, Store: storeKey(s.storeURL())}
 	if s.tls != nil {
 		c.CAFile, _ = filepath.Abs(s.config.CertFile)
 	} else if !s.listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
@@ -234,20 +231,25 @@ func (s *server) greet(ctx context.Context) {
 	s.logger.Info("listening", attrs...)
 }
 
-// localURL is where this machine reaches the server, by a name that its certificate has.
-func (s *server) localURL() string {
-	address := s.listener.Addr().(*net.TCPAddr)
-	host, port := address.IP.String(), strconv.Itoa(address.Port)
+// localAddress is where this machine reaches the server.
+func (s *server) localAddress() string {
+	address := *s.listener.Addr().(*net.TCPAddr)
 	if address.IP.IsUnspecified() {
-		host = "127.0.0.1"
+		address.IP = net.IPv4(127, 0, 0, 1)
 	}
+	return address.String()
+}
+
+// localURL is localAddress, by a name that the server's certificate has.
+func (s *server) localURL() string {
+	host, port, _ := net.SplitHostPort(s.localAddress())
 	if s.tls == nil {
 		return "http://" + net.JoinHostPort(host, port)
 	}
 	leaf := s.tls.Certificates[0].Leaf
 	given, _, _ := net.SplitHostPort(s.config.Listen)
 	for _, name := range append([]string{host, given, "localhost"}, leaf.DNSNames...) {
-		if leaf.VerifyHostname(name) == nil && !strings.Contains(name, "*") {
+		if name = strings.Replace(name, "*", "parsec", 1); leaf.VerifyHostname(name) == nil {
 			host = name
 			break
 		}
@@ -282,28 +284,4 @@ func (s *server) close() (err error) {
 	}
 	closeSinks(s.opts)
 	return err
-}
-
-// reporters puts each relay in status, readiness and metrics.
-func reporters(relays []config.Relay) map[string]admin.Reporter {
-	all := map[string]admin.Reporter{}
-	for _, relay := range relays {
-		name := relay.Source.String()
-		for n := 2; all[name] != nil; n++ {
-			name = fmt.Sprintf("%s#%d", relay.Source, n)
-		}
-		all[name] = func(ctx context.Context) admin.Report { return report(relay.Status(ctx)) }
-	}
-	return all
-}
-
-func report(s consumer.Status) admin.Report {
-	return admin.Report{
-		Healthy: s.Healthy, LastError: s.LastError,
-		Gauges: map[string]int64{"backlog": s.Backlog, "pending": s.Pending, "delayed": s.Delayed, "oversized": s.Oversized},
-		Counters: map[string]int64{
-			"handled": s.Handled, "retried": s.Retried, "dead_lettered": s.DeadLettered,
-			"dropped": s.Dropped, "lost": s.Lost, "unreceived": s.Unreceived,
-		},
-	}
 }

@@ -76,6 +76,9 @@ func (a *app) settle(cmd *cobra.Command) (err error) {
 				a.doubtful = variable
 			}
 		}
+		if takes, _ := pflag.UnquoteUsage(f); slices.Contains([]string{"FILE", "DIR", "SINK"}, takes) && isURL(f.Value.String()) {
+			err = misplacedURL("--" + f.Name)
+		}
 	})
 	if flags.Changed("dlq") {
 		a.server = ""
