@@ -48,7 +48,7 @@ func shortPlan() plan {
 // soakPlan has no message that stays for good, since a queue that grows needs more bookkeeping.
 func soakPlan(d time.Duration) plan {
 	return plan{
-		sites: []string{"bolt", "redis", "postgres"}, rate: 400, soak: d,
+		sites: []string{"bolt", "redis", "postgres"}, rate: 400, calm: 10 * time.Second, soak: d,
 		mix: witness.Mix{Retried: 400, Replayed: 600, Unwanted: 20},
 	}
 }
@@ -103,7 +103,7 @@ func (r *run) runSite(sc *scope, name string) {
 	r.mu.Unlock()
 	r.say("%s is up", name)
 	if r.soak > 0 {
-		s.exercise(s.soak)
+		s.exercise(s.soak, s.keepFlapping)
 	} else {
 		s.exercise(s.injectFaults, s.migrations)
 	}

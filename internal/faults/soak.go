@@ -35,7 +35,14 @@ func (g *gauge) levels() (early, middle, late float64, steady bool) {
 
 const soakSamples = 60
 
-// soak flaps the receiver for the plan's time, and samples the servers together.
+// keepFlapping flaps the receiver every few seconds, for the plan's time.
+func (s *site) keepFlapping() {
+	for began := time.Now(); time.Since(began) < s.run.soak; {
+		s.inject(faultKind{flapName, s.flap})
+	}
+}
+
+// soak samples the servers together, at even steps through the plan's time.
 func (s *site) soak() {
 	var (
 		goroutines = &gauge{name: "goroutines", slack: 50}
@@ -45,9 +52,6 @@ func (s *site) soak() {
 		receipts   = &gauge{name: "writers' receipts", slack: 10}
 	)
 	for i, began := 1, time.Now(); i <= soakSamples; i++ {
-		if i%4 == 0 {
-			s.inject(faultKind{flapName, s.flap})
-		}
 		if !work.Sleep(s.Context(), time.Until(began.Add(s.run.soak*time.Duration(i)/soakSamples))) {
 			return
 		}
