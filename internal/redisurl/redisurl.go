@@ -96,7 +96,7 @@ func (c *Config) setHosts(hosts, topology string) error {
 			return errors.New("the Redis URL has a missing or malformed host; write host, host:port or [IPv6]:port")
 		}
 		port := cmp.Or(u.Port(), defaultPort)
-		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 || strings.HasSuffix(u.Host, ":") {
 			return errors.New("the Redis URL's port must be from 1 to 65535")
 		}
 		c.options.Addrs = append(c.options.Addrs, net.JoinHostPort(u.Hostname(), port))

@@ -29,6 +29,7 @@ var refused = map[string]string{
 	"redis://ada:1?hunter2@db":               "percent-encode",
 	"redis://ada:1#hunter2@db":               "percent-encode",
 	"redis://ada:%hunter2@db":                "percent-encode",
+	"redis://db:":                            "port",
 	"redis://db:65536":                       "port",
 	"redis://a,b":                            "several hosts",
 	"redis://db/hunter2":                     "database number",
