@@ -47,12 +47,7 @@ func (it *Item) record(lineage ID) Record {
 }
 
 // item decodes a record, credentials and all. Its Body shares the record's Data.
-func (r *Record) item() Item {
-	head := Item{
-		ID: r.ID.String(), Sink: r.Sink, At: r.At, ReplayOf: r.Lineage.text(),
-		Attempts: r.Attempts, Reason: r.Reason, LastError: r.Error,
-	}
-	it := head
+func (r *Record) item() (it Item) {
 	body, rest, ok := split(r.Data)
 	d := decoder{rest: string(rest), failed: !ok}
 	if len(body) > 0 {
@@ -62,9 +57,10 @@ func (r *Record) item() Item {
 	it.Recipient, it.Headers = d.pairs(), d.pairs()
 	it.History = d.history(r.Error)
 	if d.failed || d.rest != "" {
-		it = head
-		it.Damaged, it.Raw = true, r.Data
+		it = Item{Damaged: true, Raw: r.Data}
 	}
+	it.ID, it.Sink, it.At, it.ReplayOf = r.ID.String(), r.Sink, r.At, r.Lineage.text()
+	it.Attempts, it.Reason, it.LastError = r.Attempts, r.Reason, r.Error
 	if len(r.Note) > 0 {
 		n := decodeNote(r.Note)
 		it.Rounds, it.LineageDiscarded = n.rounds, n.discarded

@@ -70,10 +70,10 @@ func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Pa
 			break
 		}
 		r.Note = nil
-		item := r.item()
+		page.Items = append(page.Items, r.item())
+		item := &page.Items[len(page.Items)-1]
 		size += len(r.Data) - len(item.Body)
 		item.abridge()
-		page.Items = append(page.Items, item)
 	}
 	if len(page.Items) == 0 {
 		return page, q.checkKnown(ctx, sinkName)

@@ -44,6 +44,7 @@ func Parse(raw string) (*Config, error) {
 	}
 
 	c := &Config{options: redis.UniversalOptions{
+		ReadBufferSize:        128 << 10, // a page of items in one read
 		Username:              u.User.Username(),
 		IsClusterMode:         topology == "cluster",
 		ContextTimeoutEnabled: true,
