@@ -66,8 +66,10 @@ func mapBytes(m map[string]string) int {
 // cleanError makes error text fit for every store: valid UTF-8, no NUL, and short.
 func cleanError(text string) string {
 	text = text[:min(len(text), MaxErrorBytes+utf8.UTFMax)]
-	text = strings.ReplaceAll(strings.ToValidUTF8(text, "\uFFFD"), "\x00", "\uFFFD")
-	return cut(text, MaxErrorBytes)
+	if !utf8.ValidString(text) { // far quicker than the same check in ToValidUTF8
+		text = strings.ToValidUTF8(text, "\uFFFD")
+	}
+	return cut(strings.ReplaceAll(text, "\x00", "\uFFFD"), MaxErrorBytes)
 }
 
 // cut shortens text to at most n bytes, without splitting a character.
