@@ -25,7 +25,9 @@ type block struct {
 	text string
 }
 
-func (b block) String() string { return fmt.Sprintf("%s:%d", strings.TrimPrefix(b.page, root+"/"), b.line) }
+func (b block) String() string {
+	return fmt.Sprintf("%s:%d", strings.TrimPrefix(b.page, root+"/"), b.line)
+}
 
 var fence = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
 
