@@ -110,7 +110,10 @@ func (s *site) awaitTraffic() {
 // of one lease before it, whose results may not have been stored yet, and those
 // of the time that Parsec needs to notice its end.
 func (s *site) expose(name string, sender int, start time.Time, aftermath time.Duration) {
-	s.ledger.Record(witness.Fault{Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath)})
+	s.ledger.Record(witness.Fault{
+		Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath),
+		Timeouts: int(time.Since(start) / storeTimeout),
+	})
 }
 
 func (s *site) kill(name string, victim *rig.Server) {

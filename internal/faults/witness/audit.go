@@ -15,6 +15,9 @@ type Fault struct {
 	Sender int
 	// It strikes at Start, and exposes the sends from From to To.
 	Start, From, To time.Time
+	// Timeouts is how many of the store's time limits it outlasted. After each,
+	// a refused message may be parked again although the last write had landed.
+	Timeouts int
 }
 
 // Record adds a fault that can excuse repeats.
@@ -58,7 +61,8 @@ const LostAnswer = "receiver lost its answer"
 //
 // Each copy of a message beyond the first needs a send of its own, of that
 // message, which a fault exposed: a fault of that send's process or of the
-// store, close to the send, and not later than the last copy.
+// store, close to the send, and not later than the last copy. Only a refused
+// send can account for more, one for each of the fault's Timeouts.
 func (l *Ledger) Audit() Audit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -122,6 +126,9 @@ func (l *Ledger) exposures(e *entry, before time.Time) (causes []string) {
 		}
 		if nearest != nil {
 			causes = append(causes, nearest.Name)
+			if !s.taken {
+				causes = append(causes, slices.Repeat([]string{nearest.Name}, nearest.Timeouts)...)
+			}
 		}
 	}
 	return causes

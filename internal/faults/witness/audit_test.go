@@ -40,10 +40,18 @@ func (s story) sendInMood(m witness.Mood) {
 }
 
 // fault exposes the sends of the second before it.
-func (s story) fault(sender int) {
+func (s story) fault(sender int) { s.longFault(sender, 0) }
+
+func (s story) longFault(sender, timeouts int) {
 	now := time.Now()
-	s.Record(witness.Fault{Name: "fault", Sender: sender, Start: now, From: now.Add(-time.Second), To: now})
+	s.Record(witness.Fault{Name: "fault", Sender: sender, Start: now, From: now.Add(-time.Second), To: now, Timeouts: timeouts})
 	time.Sleep(time.Second)
+}
+
+func (s story) sends(n int) {
+	for range n {
+		s.send(1)
+	}
 }
 
 func (s story) item(id, replayOf string) dlq.Item {
@@ -80,6 +88,9 @@ func TestAudit(t *testing.T) {
 		"repeat of a long settled send":   {func(s story) { s.send(1); time.Sleep(time.Minute); s.fault(0); s.send(1) }, untraced},
 		"repeat before the fault":         {func(s story) { s.send(1); s.send(1); s.fault(0) }, untraced},
 		"two repeats for one send":        {func(s story) { s.send(1); s.fault(0); s.send(1); s.send(1) }, untraced},
+		"parked again after a timeout":    {func(s story) { s.sendInMood(witness.Failing); s.longFault(0, 1); s.sends(3) }, ""},
+		"more parks than timeouts":        {func(s story) { s.sendInMood(witness.Failing); s.longFault(0, 1); s.sends(4) }, untraced},
+		"a timeout after a delivery":      {func(s story) { s.send(1); s.longFault(0, 1); s.sends(2) }, untraced},
 		"delivered and still stored":      {func(s story) { s.send(1); s.Stored(s.item("1-0", "")) }, untraced},
 		"delivered after its discard":     {func(s story) { s.Discarded(s.item("1-0", ""), true); s.send(1) }, untraced},
 	} {
