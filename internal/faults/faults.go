@@ -112,7 +112,7 @@ func (s *site) awaitTraffic() {
 func (s *site) expose(name string, sender int, start time.Time, aftermath time.Duration) {
 	s.ledger.Record(witness.Fault{
 		Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath),
-		Timeouts: int(time.Since(start) / storeTimeout),
+		Timeouts: int((time.Since(start) + lease) / storeTimeout), // the write may have begun a lease earlier
 	})
 }
 
@@ -215,7 +215,10 @@ func (s *site) exhaustMemory(name string, _ *rig.Server) {
 	s.pause(lease/4, lease)
 	rig.Await(s, "Enqueue to be refused by a full Redis", func() bool { return s.overflows.Load() > refused })
 	limit("0")
-	s.expose(name, 0, start, 0)
+	// Once the DLQ has refused one, spent messages wait this long in the outbox,
+	// where a later fault can strike their parking.
+	const parkWait = 5 * time.Second
+	s.expose(name, 0, start, parkWait)
 }
 
 // damage strikes the first link, and each other one half of the time.

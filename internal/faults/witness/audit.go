@@ -15,7 +15,7 @@ type Fault struct {
 	Sender int
 	// It strikes at Start, and exposes the sends from From to To.
 	Start, From, To time.Time
-	// Timeouts is how many of the store's time limits it outlasted. After each,
+	// Timeouts is how many of the store's time limits it can have run out. After each,
 	// a refused message may be parked again although the last write had landed.
 	Timeouts int
 }
