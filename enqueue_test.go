@@ -16,6 +16,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/memdlq"
+	"github.com/parsec/parsec/internal/storetest/brokenstore"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -183,6 +184,23 @@ func TestASilentDLQHoldsUpNoDelivery(t *testing.T) {
 		time.Sleep(time.Minute)
 		s := statusOf(t, p, "orders")
 		equal(t, "delivered, waiting, attempts", fmt.Sprint(s.Totals.Delivered, s.OutboxCount, r.attempts()), "1 500 501")
+	})
+}
+
+func TestAnUnconfirmedSpentMessageIsParkedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, store := newReceiver("orders", sink.Terminal(errDown)), &brokenstore.Mute{Store: must(memdlq.New())}
+		store.On.Store(true)
+		shared := parsec.Options{DLQ: store, Outbox: must(memdlq.New())}
+		p, _ := open(t, shared, r), open(t, shared, r)
+		for range 300 {
+			must(p.Enqueue(t.Context(), "orders", sink.Message{}))
+		}
+		time.Sleep(5 * time.Minute)
+		equal(t, "waiting, some landed", fmt.Sprint(len(items(t, p.Outbox())), len(items(t, p.DLQ())) > 0), "300 true")
+		store.On.Store(false)
+		time.Sleep(3 * time.Minute)
+		equal(t, "waiting, parked, sends", fmt.Sprint(len(items(t, p.Outbox())), len(items(t, p.DLQ())), r.attempts()), "0 300 300")
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/parsec/parsec/dlq/memdlq"
 	"github.com/parsec/parsec/dlq/pgdlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
+	"github.com/parsec/parsec/internal/storetest/brokenstore"
 	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -140,6 +141,19 @@ func TestDeadLetterTo(t *testing.T) {
 		s.start()
 		got := s.grave.await(s, 1)[0]
 		equal(s, "it is whole", got.Subject == large.Subject && bytes.Equal(got.Body, large.Body), true)
+	})
+	each(t, "writes that land unconfirmed make one item", client, allShapes, func(s *scene) {
+		store := &brokenstore.Mute{Store: must(memdlq.New())}
+		store.On.Store(true)
+		q := must(dlq.New(store, dlq.Options{StoreTimeout: 50 * time.Millisecond}))
+		s.Cleanup(func() { _ = q.Close() })
+		s.handle(always(errDeclined)).DeadLetterTo(q, "payments")
+		s.start()
+		s.publish(named("a")...)
+		eventually(s, "a second try", func() bool { return store.Unanswered.Load() > 1 })
+		store.On.Store(false)
+		s.settled(1)
+		equal(s, "parked", parked(s, q, "payments").Message.ID, "a")
 	})
 	each(t, "a full DLQ holds the message back until there is room", client, allShapes, func(s *scene) {
 		q := queueOn(s, must(memdlq.OpenURL(s.Context(), "memory:", memdlq.WithCapacity(1))))

@@ -149,12 +149,7 @@ func (r *runner) park(ctx context.Context, ds []*delivery) (left []*delivery, er
 	errs := make([]error, len(ds))
 	var parking sync.WaitGroup
 	for i, d := range ds {
-		parking.Go(func() {
-			_, errs[i] = r.queue.Park(ctx, r.sinkName, withoutBookkeeping(d.message()), dlq.Failure{
-				Reason: d.reason, Attempts: d.Attempt, Error: d.failure,
-				History: []retrier.Attempt{{At: time.Now(), Error: d.failure}},
-			})
-		})
+		parking.Go(func() { errs[i] = r.tryToPark(ctx, d) })
 	}
 	parking.Wait()
 	var refused []*delivery
@@ -174,4 +169,19 @@ func (r *runner) park(ctx context.Context, ds []*delivery) (left []*delivery, er
 	}
 	refused, buryErr := r.bury(ctx, r.oversized(), refused)
 	return append(left, refused...), cmp.Or(err, buryErr)
+}
+
+// tryToPark stores a message once, however many tries that takes.
+func (r *runner) tryToPark(ctx context.Context, d *delivery) (err error) {
+	if d.parking == nil {
+		d.parking, err = r.queue.NewParking(ctx, r.sinkName, withoutBookkeeping(d.message()), dlq.Failure{
+			Reason: d.reason, Attempts: d.Attempt, Error: d.failure,
+			History: []retrier.Attempt{{At: time.Now(), Error: d.failure}},
+		})
+		if err != nil {
+			return err
+		}
+	}
+	_, err = d.parking.Try(ctx)
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -72,6 +73,7 @@ type delivery struct {
 	letter  fields // packed
 	// offered means that a write of the letter has been tried.
 	offered bool
+	parking *dlq.Parking
 }
 
 // newDelivery opens a message that Redis has handed out count times.

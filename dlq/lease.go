@@ -90,17 +90,19 @@ func (h *holder) takeOne(id ID) (*lease, error) {
 // holds reports whether l is surely still the holder's. After a stall, such as
 // a frozen process, that takes a word from the store.
 func (h *holder) holds(l *lease) bool {
-	fresh := func() (fresh, lost bool) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		return time.Since(l.renewed) < h.q.opts.LeaseTTL, l.lost
-	}
-	if ok, lost := fresh(); ok || lost {
+	if fresh, lost := h.standing(l); fresh || lost {
 		return !lost
 	}
 	err := h.renew([]*lease{l}, nil)
-	_, lost := fresh()
+	_, lost := h.standing(l)
 	return err == nil && !lost
+}
+
+// standing is what the holder knows of l without asking the store.
+func (h *holder) standing(l *lease) (fresh, lost bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return time.Since(l.renewed) < h.q.opts.LeaseTTL, l.lost
 }
 
 // renew extends leases, and replaces their notes if one is given.

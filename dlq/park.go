@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/parsec/parsec/internal/batch"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/sink"
 )
@@ -16,64 +17,84 @@ import (
 // A message that is too large is ErrInvalidArgument. One that the store could
 // not take, because it is full or unreachable, is ErrOverflow. If ctx ends
 // first, the error wraps its own, and the message may or may not be stored.
+// The same is true of a store that did not answer: to try again, use a Parking.
 func (q *Queue) Park(ctx context.Context, sinkName string, m sink.Message, f Failure) (string, error) {
-	if err := CheckSinkName(sinkName); err != nil {
+	item, err := q.newItem(ctx, sinkName, m, f)
+	if err != nil {
 		return "", err
 	}
+	state := q.state(sinkName)
+	return q.account(ctx, state, &item, q.commit(ctx, state.writes, &write{record: item.record(ID{})}))
+}
+
+func (q *Queue) newItem(ctx context.Context, sinkName string, m sink.Message, f Failure) (Item, error) {
+	if err := CheckSinkName(sinkName); err != nil {
+		return Item{}, err
+	}
 	if err := q.Check(m); err != nil {
-		return "", err
+		return Item{}, err
 	}
 	if f.Reason != "" {
 		var err error
 		if f.Reason, err = ParseReason(string(f.Reason)); err != nil {
-			return "", err
+			return Item{}, err
 		}
 	}
 	if m.ID == "" {
 		m.ID = sink.NewID()
 	}
-	item := Item{Sink: sinkName, Message: m, Traceparent: traceparent(ctx)}
+	item := Item{Sink: sinkName, At: stamp(), Message: m, Traceparent: traceparent(ctx)}
 	item.setFailure(f)
-	return q.park(ctx, &item)
+	return item, nil
 }
 
 // write is one caller's share of a flush.
 type write struct {
 	record Record
 	queued time.Time
-	id     ID
-	err    error
+	// share is set in the tries of a Parking.
+	share *share
+	writeResult
 }
 
-func (q *Queue) park(ctx context.Context, item *Item) (string, error) {
-	state := q.state(item.Sink)
-	item.At = stamp()
-	w := &write{record: item.record(ID{}), queued: time.Now()}
-	err := errClosed
-	if q.work.Enter() {
-		if err = state.writes.Do(ctx, w, len(w.record.Data)); err == nil {
-			err = w.err
-		}
-		q.work.Leave()
+type writeResult struct {
+	id  ID
+	err error
+}
+
+// commit has w flushed, along with whatever else is waiting in its group.
+func (q *Queue) commit(ctx context.Context, group *batch.Group[write], w *write) writeResult {
+	if !q.work.Enter() {
+		return writeResult{err: errClosed}
 	}
-	if err != nil && ctx.Err() != nil {
+	defer q.work.Leave()
+	w.queued = time.Now()
+	if err := group.Do(ctx, w, len(w.record.Data)); err != nil {
+		return writeResult{err: err}
+	}
+	return w.writeResult
+}
+
+// account counts and announces the result of a write, and puts it as Park does.
+func (q *Queue) account(ctx context.Context, state *sinkState, item *Item, o writeResult) (string, error) {
+	if o.err != nil && ctx.Err() != nil {
 		return "", errcode.Unavailable.Errorf("storing the message: %w", ctx.Err())
 	}
-	if err != nil {
+	if o.err != nil {
 		state.totals.overflowed.Add(1)
-		if errcode.Of(err) != errcode.Overflow {
-			err = errcode.Overflow.Errorf("%w", err)
+		if errcode.Of(o.err) != errcode.Overflow {
+			return "", errcode.Overflow.Errorf("%w", o.err)
 		}
-		return "", err
+		return "", o.err
 	}
-	item.ID = w.id.String()
+	item.ID = o.id.String()
 	state.totals.parked.Add(1)
 	q.announce(item)
 	return item.ID, nil
 }
 
 // flush writes one batch, and gives each caller its own result.
-func (q *Queue) flush(ctx context.Context, sinkName string, writes []*write) {
+func (q *Queue) flush(ctx context.Context, state *sinkState, writes []*write) {
 	if ctx.Done() == nil {
 		ctx = q.detached
 	}
@@ -82,20 +103,30 @@ func (q *Queue) flush(ctx context.Context, sinkName string, writes []*write) {
 		writes[0].err = fmt.Errorf("storing items: the store did not answer within %s", q.opts.StoreTimeout)
 		writes = writes[1:]
 	}
+	repeatable := len(writes) > 0 && writes[0].share != nil
+	if repeatable {
+		writes = q.resume(ctx, writes)
+	}
 	if len(writes) == 0 {
 		return
 	}
-	records := make([]Record, len(writes))
+	req := AddRequest{Sink: state.name, Key: state.keys.take(), Records: make([]Record, len(writes))}
 	for i, w := range writes {
-		records[i] = w.record
+		req.Records[i] = w.record
 	}
-	ids, err := q.add(ctx, AddRequest{Sink: sinkName, Records: records})
+	ids, err := q.addUnderKey(ctx, req)
+	if repeatable {
+		remember(writes, &addition{req: req, ids: ids, err: err})
+	}
+	if !repeatable || !unconfirmed(err) {
+		state.keys.put(req.Key) // its next use makes the store forget this one
+	}
 	for i, w := range writes {
 		switch {
 		case i < len(ids):
 			w.id = ids[i]
 		case len(writes) > 1 && errors.Is(err, ErrInvalidArgument):
-			q.flush(ctx, sinkName, writes[i:i+1]) // one bad record fails only its own caller
+			q.flush(ctx, state, writes[i:i+1]) // one bad record fails only its own caller
 		default:
 			w.err = err
 		}

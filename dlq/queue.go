@@ -55,7 +55,6 @@ type Queue struct {
 	opts   Options
 	tracer trace.Tracer
 	work   *work.Set
-	keys   keyPool
 	sinks  sync.Map // name to *sinkState
 
 	// detached is for writes that must outlive their caller. Close ends it last.
@@ -67,9 +66,12 @@ type Queue struct {
 type sinkState struct {
 	name    string
 	retrier atomic.Pointer[retrier.Retrier] // nil unless registered
-	writes  *batch.Group[write]
-	totals  counters
-	probes  probeCursors
+	keys    keyPool
+	// Parkings have batches of their own, so that sending one again never stores
+	// the message of a caller who was told that Park had failed.
+	writes, parkings *batch.Group[write]
+	totals           counters
+	probes           probeCursors
 }
 
 // closeGrace is how long Close lets the work in hand record itself.
@@ -149,6 +151,7 @@ func (q *Queue) Close() error {
 	}
 	for state := range q.states {
 		state.writes.Wait()
+		state.parkings.Wait()
 	}
 	return nil
 }
@@ -161,7 +164,8 @@ func (q *Queue) state(name string) *sinkState {
 		return state
 	}
 	fresh := &sinkState{name: name}
-	fresh.writes = batch.New(MaxBatch, batchBytes, func(ctx context.Context, writes []*write) { q.flush(ctx, name, writes) })
+	flush := func(ctx context.Context, writes []*write) { q.flush(ctx, fresh, writes) }
+	fresh.writes, fresh.parkings = batch.New(MaxBatch, batchBytes, flush), batch.New(MaxBatch, batchBytes, flush)
 	q.sinks.LoadOrStore(name, fresh)
 	return q.knownState(name)
 }

@@ -52,9 +52,14 @@ func (q *Queue) persist(ctx context.Context, action string, call func(context.Co
 	})
 }
 
-func (q *Queue) add(ctx context.Context, req AddRequest) (ids []ID, err error) {
-	req.Key = q.keys.take()
-	defer q.keys.put(req.Key)
+func (q *Queue) add(ctx context.Context, req AddRequest) ([]ID, error) {
+	keys := &q.state(req.Sink).keys
+	req.Key = keys.take()
+	defer keys.put(req.Key)
+	return q.addUnderKey(ctx, req)
+}
+
+func (q *Queue) addUnderKey(ctx context.Context, req AddRequest) (ids []ID, err error) {
 	err = q.persist(ctx, "storing items", func(ctx context.Context) (err error) {
 		ids, err = q.store.Add(ctx, req)
 		return err
@@ -183,8 +188,8 @@ func (q *Queue) records(ctx context.Context, req ScanRequest) iter.Seq2[*Record,
 	}
 }
 
-// keyPool lends idempotency keys, one to each Add in flight. Reusing writers
-// keeps the store's receipts as few as the concurrent writes.
+// keyPool lends one sink's idempotency keys, one to each Add in flight.
+// Reusing writers keeps the store's receipts as few as the concurrent writes.
 type keyPool struct {
 	mu   sync.Mutex
 	idle []Key

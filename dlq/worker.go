@@ -65,13 +65,21 @@ type Job struct {
 	// Deaths is a count that the worker keeps with the item.
 	Deaths int
 
-	worker *Worker
-	lease  *lease
-	noted  bool // the store may have a note that must be replaced
+	worker  *Worker
+	lease   *lease
+	parking *Parking
+	noted   bool // the store may have a note that must be replaced
 }
 
 // Held reports whether the job is still this worker's.
 func (j *Job) Held() bool { return j.worker.holder.holds(j.lease) }
+
+// Lost reports whether the job is known to be this worker's no longer. While the
+// store is silent, a job can be neither held nor lost.
+func (j *Job) Lost() bool {
+	_, lost := j.worker.holder.standing(j.lease)
+	return lost
+}
 
 // Trace starts a span, linked to the one that stored the item. End it with the
 // reason for a failure, or "".
@@ -101,14 +109,22 @@ func (j *Job) Defer(delay time.Duration) error {
 func (j *Job) Done() error { return j.end(ending{lease: j.lease, remove: true}) }
 
 // MoveTo parks the item in another queue. Only if that succeeds is the job
-// ended, by removing it here.
+// ended, by removing it here. Further calls, with the same target, are tries of
+// the same Parking.
 func (j *Job) MoveTo(ctx context.Context, target *Queue) (parked bool, err error) {
-	item := j.Item
-	if _, err := target.park(ctx, &item); err != nil {
+	if j.parking == nil {
+		j.parking = &Parking{q: target, item: j.Item}
+		j.parking.item.ID, j.parking.item.At = "", stamp()
+	}
+	if _, err := j.parking.Try(ctx); err != nil {
 		return false, err
 	}
 	return true, j.Done()
 }
+
+// Unconfirmed reports whether a MoveTo that failed may have parked the item all
+// the same. Only this Job can find out, so another worker would park it again.
+func (j *Job) Unconfirmed() bool { return j.parking != nil && j.parking.unconfirmed }
 
 func (j *Job) note() []byte {
 	if j.Deaths == 0 && j.Item.Attempts == 0 && j.Item.Reason == "" && !j.noted {

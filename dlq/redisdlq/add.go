@@ -67,7 +67,7 @@ func (s *Store) add(ctx context.Context, req dlq.AddRequest) (string, error) {
 		full := err
 		lookUp = s.lookUp(ctx, req.Sink)
 		reply, err = s.write(ctx, keys[streamKey], s.addCall(ctx, s.scripts.addAlways, keys, number, dlq.Retention{Capacity: onlyRepeats}, req), lookUp)
-		if err != nil || text(reply) == "" {
+		if err == nil && text(reply) == "" {
 			err = full
 		}
 	}

@@ -3,19 +3,13 @@ package dispatch
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/retrier"
 )
 
-const (
-	// maxDeaths is how many times in a row a message may kill its process.
-	maxDeaths = 3
-	// A spent message waits about as long as the DLQ has been refusing, within these bounds.
-	minParkWait = 5 * time.Second
-	maxParkWait = time.Minute
-)
+// maxDeaths is how many times in a row a message may kill its process.
+const maxDeaths = 3
 
 // deliver makes a job's next attempt and stores the result. Every wait between
 // attempts is spent in the outbox, where a death costs the message nothing.
@@ -75,40 +69,4 @@ func (l *lane) accuse(job *dlq.Job) bool {
 		return false
 	}
 	return true
-}
-
-// park moves a spent message to the DLQ. Until that works it stays in the
-// outbox, with its reason, so that it is not sent again.
-func (l *lane) park(ctx context.Context, job *dlq.Job) error {
-	wait, offer := l.turnToPark()
-	if offer {
-		parked, err := job.MoveTo(context.WithoutCancel(ctx), l.dlq)
-		l.mu.Lock()
-		if parked {
-			l.refusedSince = time.Time{}
-		} else if l.refusedSince.IsZero() {
-			l.refusedSince, l.offerAt = time.Now(), time.Now().Add(wait)
-			l.logger.Error("the DLQ cannot take spent messages; they stay in the outbox", "error", err)
-		}
-		l.mu.Unlock()
-		if parked {
-			return err
-		}
-	}
-	return l.putOff(job, wait)
-}
-
-// turnToPark lets only one message at a time try a DLQ that is refusing, or
-// they would fill the lane's slots while they wait for it.
-func (l *lane) turnToPark() (wait time.Duration, offer bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.refusedSince.IsZero() {
-		return minParkWait, true
-	}
-	wait = min(max(time.Since(l.refusedSince), minParkWait), maxParkWait)
-	if offer = time.Until(l.offerAt) <= 0; offer {
-		l.offerAt = time.Now().Add(wait)
-	}
-	return wait, offer
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -36,6 +37,8 @@ type lane struct {
 	// no more messages than there are slots.
 	slots     *semaphore.Weighted
 	slotCount int64
+	// unconfirmed counts the jobs that the DLQ may or may not have taken.
+	unconfirmed atomic.Int64
 
 	mu  sync.Mutex
 	due []time.Time // when messages that this lane deferred come back, sorted
@@ -92,13 +95,19 @@ func (l *lane) start(ctx context.Context, job *dlq.Job, sends *sync.WaitGroup) b
 		return true
 	}
 	admitted := l.slots.Acquire(ctx, slots) == nil
-	sends.Go(func() {
+	send := func() {
 		if accused {
 			defer l.accused.Unlock()
 		}
 		if admitted {
 			defer l.slots.Release(slots)
 			l.complain(job, l.deliver(ctx, job, alone))
+		}
+	}
+	sends.Go(func() {
+		// A silent DLQ must not keep other messages from their slots.
+		if send(); job.Unconfirmed() {
+			l.complain(job, l.confirm(ctx, job))
 		}
 	})
 	return admitted
