@@ -110,10 +110,13 @@ func (s *site) awaitTraffic() {
 // of one lease before it, whose results may not have been stored yet, and those
 // of the time that Parsec needs to notice its end.
 func (s *site) expose(name string, sender int, start time.Time, aftermath time.Duration) {
-	s.ledger.Record(witness.Fault{
-		Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath),
-		Timeouts: int((time.Since(start) + lease) / storeTimeout), // the write may have begun a lease earlier
-	})
+	f := witness.Fault{Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath)}
+	if sender == 0 {
+		// The outbox offers a DLQ nothing for about as long as it has been refusing.
+		const leastWait = 5 * time.Second
+		f.HeldUp, f.HeldUntil = enqueueName, f.To.Add(max(leastWait, time.Since(start)))
+	}
+	s.ledger.Record(f)
 }
 
 func (s *site) kill(name string, victim *rig.Server) {
@@ -215,10 +218,7 @@ func (s *site) exhaustMemory(name string, _ *rig.Server) {
 	s.pause(lease/4, lease)
 	rig.Await(s, "Enqueue to be refused by a full Redis", func() bool { return s.overflows.Load() > refused })
 	limit("0")
-	// Once the DLQ has refused one, spent messages wait this long in the outbox,
-	// where a later fault can strike their parking.
-	const parkWait = 5 * time.Second
-	s.expose(name, 0, start, parkWait)
+	s.expose(name, 0, start, lease)
 }
 
 // damage strikes the first link, and each other one half of the time.

@@ -15,9 +15,10 @@ type Fault struct {
 	Sender int
 	// It strikes at Start, and exposes the sends from From to To.
 	Start, From, To time.Time
-	// Timeouts is how many of the store's time limits it can have run out. After each,
-	// a refused message may be parked again although the last write had landed.
-	Timeouts int
+	// A fault of the store can keep the spent messages of the workload HeldUp
+	// waiting in the outbox, if they are refused between From and HeldUntil.
+	HeldUp    string
+	HeldUntil time.Time
 }
 
 // Record adds a fault that can excuse repeats.
@@ -61,8 +62,9 @@ const LostAnswer = "receiver lost its answer"
 //
 // Each copy of a message beyond the first needs a send of its own, of that
 // message, which a fault exposed: a fault of that send's process or of the
-// store, close to the send, and not later than the last copy. Only a refused
-// send can account for more, one for each of the fault's Timeouts.
+// store, close to the send, and not later than the last copy. A refused send
+// whose parking was held up is exposed until the message is next sent, and
+// accounts for a copy for each fault in that time.
 func (l *Ledger) Audit() Audit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -108,14 +110,26 @@ func (l *Ledger) Audit() Audit {
 	return a
 }
 
-// exposures names a fault for each send of e that one exposed before the given time.
+// exposures names the faults that exposed the sends of e before the given time.
 func (l *Ledger) exposures(e *entry, before time.Time) (causes []string) {
-	for _, s := range e.sends {
+	for i, s := range e.sends {
 		if s.taken && s.unanswered {
 			causes = append(causes, LostAnswer)
 			continue
 		}
 		at := l.began.Add(s.at)
+		if !s.taken && l.heldUp(e.flow.Name, at) {
+			next := before
+			if i+1 < len(e.sends) {
+				next = l.began.Add(e.sends[i+1].at)
+			}
+			for _, f := range l.faults {
+				if !f.From.After(next) && !at.After(f.To) && !f.Start.After(before) {
+					causes = append(causes, f.Name)
+				}
+			}
+			continue
+		}
 		var nearest *Fault
 		for i := range l.faults {
 			f := &l.faults[i]
@@ -126,12 +140,13 @@ func (l *Ledger) exposures(e *entry, before time.Time) (causes []string) {
 		}
 		if nearest != nil {
 			causes = append(causes, nearest.Name)
-			if !s.taken {
-				causes = append(causes, slices.Repeat([]string{nearest.Name}, nearest.Timeouts)...)
-			}
 		}
 	}
 	return causes
+}
+
+func (l *Ledger) heldUp(flow string, at time.Time) bool {
+	return slices.ContainsFunc(l.faults, func(f Fault) bool { return f.HeldUp == flow && !at.Before(f.From) && !at.After(f.HeldUntil) })
 }
 
 // story tells what happened to a message, with times to look up in the logs.

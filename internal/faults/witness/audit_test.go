@@ -40,12 +40,19 @@ func (s story) sendInMood(m witness.Mood) {
 }
 
 // fault exposes the sends of the second before it.
-func (s story) fault(sender int) { s.longFault(sender, 0) }
+func (s story) fault(sender int) { s.faultHoldingUp(sender, "") }
 
-func (s story) longFault(sender, timeouts int) {
+func (s story) faultHoldingUp(sender int, flow string) {
 	now := time.Now()
-	s.Record(witness.Fault{Name: "fault", Sender: sender, Start: now, From: now.Add(-time.Second), To: now, Timeouts: timeouts})
+	s.Record(witness.Fault{Name: "fault", Sender: sender, Start: now, From: now.Add(-time.Second), To: now, HeldUp: flow, HeldUntil: now.Add(5 * time.Second)})
 	time.Sleep(time.Second)
+}
+
+// wait has the message refused just after a fault that holds up a workload's parking.
+func (s story) wait(flow string) {
+	s.faultHoldingUp(0, flow)
+	s.sendInMood(witness.Failing)
+	time.Sleep(5 * time.Second)
 }
 
 func (s story) sends(n int) {
@@ -88,9 +95,12 @@ func TestAudit(t *testing.T) {
 		"repeat of a long settled send":   {func(s story) { s.send(1); time.Sleep(time.Minute); s.fault(0); s.send(1) }, untraced},
 		"repeat before the fault":         {func(s story) { s.send(1); s.send(1); s.fault(0) }, untraced},
 		"two repeats for one send":        {func(s story) { s.send(1); s.fault(0); s.send(1); s.send(1) }, untraced},
-		"parked again after a timeout":    {func(s story) { s.sendInMood(witness.Failing); s.longFault(0, 1); s.sends(3) }, ""},
-		"more parks than timeouts":        {func(s story) { s.sendInMood(witness.Failing); s.longFault(0, 1); s.sends(4) }, untraced},
-		"a timeout after a delivery":      {func(s story) { s.send(1); s.longFault(0, 1); s.sends(2) }, untraced},
+		"two repeats for one refusal":     {func(s story) { s.sendInMood(witness.Failing); s.fault(0); s.sends(3) }, untraced},
+		"a fault while it waits":          {func(s story) { s.wait("test"); s.fault(2); s.sends(2) }, ""},
+		"two repeats for that fault":      {func(s story) { s.wait("test"); s.fault(2); s.sends(3) }, untraced},
+		"no fault while it waits":         {func(s story) { s.wait("test"); s.sends(2) }, untraced},
+		"another workload waits":          {func(s story) { s.wait("other"); s.fault(2); s.sends(2) }, untraced},
+		"a fault after its wait":          {func(s story) { s.wait("test"); s.send(1); time.Sleep(time.Minute); s.fault(0); s.send(1) }, untraced},
 		"delivered and still stored":      {func(s story) { s.send(1); s.Stored(s.item("1-0", "")) }, untraced},
 		"delivered after its discard":     {func(s story) { s.Discarded(s.item("1-0", ""), true); s.send(1) }, untraced},
 	} {
