@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"os"
 	"time"
 
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/jsonl"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -31,17 +33,18 @@ func (q *Queue) Import(ctx context.Context, r io.Reader, opts CopyOptions) (Copi
 		if _, err := file.Seek(start, io.SeekStart); err != nil {
 			return fmt.Errorf("reading the import: %w", err)
 		}
-		for line, err := range jsonl.Lines(file, q.MaxLineBytes()) {
+		for lines, err := range work.Ahead(q.readLines(file)) {
+			for _, line := range lines {
+				if line.err == nil {
+					line.err = yield(line.item)
+				}
+				if errors.Is(line.err, ErrInvalidArgument) {
+					return fmt.Errorf("line %d: %w", line.number, line.err)
+				} else if line.err != nil {
+					return line.err
+				}
+			}
 			if err != nil {
-				return err
-			}
-			item, err := q.readLine(line.Text)
-			if err == nil {
-				err = yield(item)
-			}
-			if errors.Is(err, ErrInvalidArgument) {
-				return fmt.Errorf("line %d: %w", line.Number, err)
-			} else if err != nil {
 				return err
 			}
 		}
@@ -73,6 +76,47 @@ func (q *Queue) CopyFrom(ctx context.Context, source *Queue, opts CopyOptions) (
 		}
 		return nil
 	})
+}
+
+// importLine is one line of an import, and what readLine made of it.
+type importLine struct {
+	number int
+	text   []byte
+	item   *Item
+	err    error
+}
+
+// readLines decodes the lines of r a batch at a time, on all processors. An
+// error of the input itself comes with the lines before it.
+func (q *Queue) readLines(r io.Reader) iter.Seq2[[]importLine, error] {
+	return func(yield func([]importLine, error) bool) {
+		var lines []importLine
+		var texts []byte
+		flush := func(err error) bool {
+			batch := lines
+			work.Each(len(batch), func(i int) {
+				batch[i].item, batch[i].err = q.readLine(batch[i].text)
+				batch[i].text = nil
+			})
+			lines, texts = nil, texts[:0]
+			return yield(batch, err)
+		}
+		for line, err := range jsonl.Lines(r, q.MaxLineBytes()) {
+			if err != nil {
+				flush(err)
+				return
+			}
+			full := len(lines)+1 == MaxBatch || len(texts)+len(line.Text) >= batchBytes
+			if !full { // the last line of a batch, which may be huge, needs no copy
+				texts = append(texts, line.Text...)
+				line.Text = texts[len(texts)-len(line.Text):]
+			}
+			if lines = append(lines, importLine{number: line.Number, text: line.Text}); full && !flush(nil) {
+				return
+			}
+		}
+		flush(nil)
+	}
 }
 
 // readLine decodes and checks one line of an import.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"iter"
 	"slices"
 	"sync"
 	"time"
@@ -137,55 +136,6 @@ func (q *Queue) entry(ctx context.Context, id string) (Entry, error) {
 
 func errNotFound(id ID) error {
 	return errcode.NotFound.Errorf("no item has the id %s; it may have been replayed or discarded", id)
-}
-
-// pages yields all the records in req's range, a call of the store at a time.
-// An error ends them.
-func (q *Queue) pages(ctx context.Context, req ScanRequest) iter.Seq2[[]Record, error] {
-	if req.Limit == 0 {
-		req.Limit = MaxBatch
-	}
-	req.MaxBytes = batchBytes
-	return func(yield func([]Record, error) bool) {
-		for more := true; more; {
-			var page []Record
-			err := q.once(ctx, "reading items", func(ctx context.Context) (err error) {
-				page, more, err = q.store.Scan(ctx, req)
-				return err
-			})
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			if len(page) == 0 {
-				return
-			}
-			if last := page[len(page)-1].ID; req.Reverse {
-				req.Before = last
-			} else {
-				req.After = last
-			}
-			if !yield(page, nil) {
-				return
-			}
-		}
-	}
-}
-
-// records is pages, a record at a time.
-func (q *Queue) records(ctx context.Context, req ScanRequest) iter.Seq2[*Record, error] {
-	return func(yield func(*Record, error) bool) {
-		for page, err := range q.pages(ctx, req) {
-			if err != nil {
-				yield(nil, err)
-			}
-			for i := range page {
-				if !yield(&page[i], nil) {
-					return
-				}
-			}
-		}
-	}
 }
 
 // keyPool lends one sink's idempotency keys, one to each Add in flight.

@@ -1,4 +1,4 @@
-// Package work tracks the calls in hand, so that Close can cancel them and wait.
+// Package work runs and tracks concurrent work, so that none outlives its owner.
 package work
 
 import (
