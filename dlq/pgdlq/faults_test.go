@@ -25,6 +25,7 @@ func TestFaults(t *testing.T) {
 	t.Run("half-open connection", db.halfOpenConnection)
 	t.Run("frozen client", db.frozenClient)
 	t.Run("warnings", db.warnings)
+	t.Run("absent standby", db.absentStandby)
 	t.Run("restart", func(t *testing.T) {
 		store := open(t, server.URL+"&pool_min_conns=3", unique())
 		req := batch(3, nil)
@@ -187,4 +188,36 @@ func (db database) warnings(t *testing.T) {
 	db.exec(t, "ALTER SYSTEM RESET ALL")
 	db.exec(t, "SELECT pg_reload_conf()")
 	eventually(t, "the warnings end", func() bool { return warnings() == "" })
+}
+
+// Postgres ends a commit's wait for its standby at statement_timeout, with only a warning.
+func (db database) absentStandby(t *testing.T) {
+	schema := db.schema(t)
+	ids := add(t, open(t, db.url, schema), 2)
+	store := open(t, db.url+"&options=-c%20statement_timeout%3D300", schema)
+	leaseNext(t, store, 2)
+	requireStandby := func(name string) {
+		db.exec(t, "ALTER SYSTEM SET synchronous_standby_names = '"+name+"'")
+		db.exec(t, "SELECT pg_reload_conf()")
+	}
+	requireStandby("absent")
+	defer requireStandby("")
+	eventually(t, "an Add that no standby has fails", func() bool {
+		_, err := store.Add(t.Context(), batch(2, nil))
+		return err != nil
+	})
+	req := batch(2, nil)
+	for range 2 {
+		_, err := store.Add(t.Context(), req)
+		wantError(t, err, dlq.ErrUnavailable, "statement_timeout")
+	}
+	_, err := store.Settle(t.Context(), dlq.SettleRequest{Sink: sinkName, Holder: "h", Changes: []dlq.Change{{Lineage: ids[0], Release: true}}})
+	wantError(t, err, dlq.ErrUnavailable, "statement_timeout")
+	wantError(t, store.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, IDs: ids}), dlq.ErrUnavailable, "statement_timeout")
+
+	requireStandby("")
+	eventually(t, "the Add is confirmed", func() bool {
+		_, err := store.Add(t.Context(), req)
+		return err == nil
+	})
 }

@@ -149,6 +149,15 @@ func (db database) diskFull(t *testing.T) {
 	wantError(t, err, dlq.ErrOverflow, "disk_full")
 	check(t, store.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, IDs: ids[:1]}))
 	wantCount(t, store, 1)
+
+	// Overflow would tell the caller that a write which had landed was not stored.
+	req := batch(2, nil)
+	db.exec(t, "DROP TRIGGER refuse ON "+schema+".records")
+	_, err = store.Add(t.Context(), req)
+	check(t, err)
+	db.exec(t, "CREATE TRIGGER refuse BEFORE UPDATE ON "+schema+".sinks EXECUTE FUNCTION "+schema+".refuse()")
+	_, err = store.Add(t.Context(), req)
+	wantError(t, err, dlq.ErrUnavailable, "disk is full")
 }
 
 func (db database) isolationLevels(t *testing.T) {

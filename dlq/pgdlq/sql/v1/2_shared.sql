@@ -23,6 +23,16 @@ BEGIN
 END
 $$;
 
+-- Follows the commit of a call that began at the given time. Inside a procedure,
+-- statement_timeout also ends the wait for a synchronous standby, with only a warning.
+CREATE FUNCTION @schema@.confirm_commit(_began timestamptz) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+  IF clock_timestamp() - _began >= current_setting('statement_timeout')::interval THEN
+    RAISE query_canceled USING MESSAGE = 'statement_timeout passed during the commit, so a synchronous standby may not have it';
+  END IF;
+END
+$$;
+
 -- Deletes records of a locked sink, and the state of lineages that this ends.
 -- Returns the sink's row with a new count and head, for the caller to save.
 CREATE FUNCTION @schema@.drop_records(INOUT _s @schema@.sinks, _keys bigint[]) LANGUAGE plpgsql AS $$

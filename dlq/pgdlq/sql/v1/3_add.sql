@@ -14,6 +14,7 @@ CREATE PROCEDURE @schema@.add_records(
   OUT _sink integer, OUT _first_key bigint, OUT _taken integer, OUT _skipped integer[])
 LANGUAGE plpgsql AS $$
 DECLARE
+  _began    timestamptz := now();
   _s        @schema@.sinks;
   _last_seq bigint;
   _added    integer;
@@ -40,7 +41,11 @@ BEGIN
     IF _last_seq = _seq THEN
       -- The first try may have been cancelled while it waited for a synchronous
       -- standby. Writing something makes this commit wait in its place.
-      UPDATE @schema@.sinks SET seq = seq WHERE name = _name;
+      BEGIN
+        UPDATE @schema@.sinks SET seq = seq WHERE name = _name;
+      EXCEPTION WHEN disk_full THEN -- which would tell the caller that nothing was stored
+        RAISE 'the disk is full, so an earlier write cannot be confirmed';
+      END;
       EXIT work;
     ELSIF _last_seq > _seq THEN
       RAISE 'write % of writer % came after its write %, and was dropped', _seq, _writer, _last_seq;
@@ -120,5 +125,8 @@ BEGIN
     WHERE name = _name;
   END;
   COMMIT;
+  IF current_setting('statement_timeout') <> '0' THEN
+    PERFORM @schema@.confirm_commit(_began);
+  END IF;
 END
 $$;

@@ -96,6 +96,7 @@ CREATE PROCEDURE @schema@.settle_leases(
   OUT _lost integer[])
 LANGUAGE plpgsql AS $$
 DECLARE
+  _began   timestamptz := now();
   _s       @schema@.sinks;
   _now     timestamptz;
   _durable boolean := false;
@@ -128,5 +129,8 @@ BEGIN
     SET LOCAL synchronous_commit = off;
   END IF;
   COMMIT;
+  IF _durable AND current_setting('statement_timeout') <> '0' THEN
+    PERFORM @schema@.confirm_commit(_began);
+  END IF;
 END
 $$;

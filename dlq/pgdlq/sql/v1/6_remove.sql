@@ -4,7 +4,8 @@
 CREATE PROCEDURE @schema@.remove_records(_name text, _sinks integer[], _keys bigint[], _root_sinks integer[], _roots bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
-  _s @schema@.sinks;
+  _began timestamptz := now();
+  _s     @schema@.sinks;
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN
     COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -19,5 +20,8 @@ BEGIN
              OFFSET 0) m));
   UPDATE @schema@.sinks SET count = _s.count, head = _s.head WHERE name = _name;
   COMMIT;
+  IF current_setting('statement_timeout') <> '0' THEN
+    PERFORM @schema@.confirm_commit(_began);
+  END IF;
 END
 $$;
