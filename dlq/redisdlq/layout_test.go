@@ -134,6 +134,17 @@ func testForeignEntries(t *testing.T, url string, admin redis.UniversalClient) {
 	}
 	check(t, s.Remove(ctx, dlq.RemoveRequest{Sink: sinkName, IDs: foreign}))
 	wantLog(t, s, ids[0], ids[5], ids[6])
+
+	// Leasing one must not hide the records of a stream that is deleted and begun again.
+	next := dlq.LeaseRequest{Sink: sinkName, Holder: "ada", TTL: time.Hour, Next: 9, MaxBytes: plenty}
+	check(t, admin.XAdd(ctx, &redis.XAddArgs{Stream: stream, ID: dlq.ID{MS: 2 * ids[0].MS}.String(), Values: []any{"colour", "junk"}}).Err())
+	_, err = s.Lease(ctx, next)
+	check(t, err)
+	check(t, admin.Del(ctx, stream).Err())
+	ids = add(t, s, request(1, 1))
+	if grants, err = s.Lease(ctx, next); err != nil || len(grants) != 1 || grants[0].ID != ids[0] {
+		t.Errorf("the new record %s was leased as %v, %v", ids[0], grants, err)
+	}
 }
 
 func testDeletedKeys(t *testing.T, url string, admin redis.UniversalClient) {
