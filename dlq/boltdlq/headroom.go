@@ -17,6 +17,8 @@ const (
 	maxGrowth = 4 << 20
 	// rowOverhead is generous for a key and bbolt's own bytes around it.
 	rowOverhead = 64
+	// smallNote is how much a note may grow on any disk: enough to mark a discard.
+	smallNote = 32
 )
 
 // isNoSpace goes by text, because bbolt does not wrap the errors of growing the file.
@@ -29,16 +31,39 @@ func (f *file) freePages() int64 {
 	return int64(stats.FreePageN + stats.PendingPageN)
 }
 
+// usage returns the end of the file's pages, the bytes of those in use, and the headroom that they need.
+func (tx *txn) usage() (end, used, headroom int64) {
+	end = tx.bolt.Size()
+	used = end - tx.file.freePages()*tx.file.pageSize
+	return end, used, min(minHeadroom+used/2, maxHeadroom)
+}
+
+// The eighths of the headroom that an outbox must leave free as it works through
+// messages which it cannot deliver. The rest is for operators and for retries.
+const (
+	leftByNotes       = 3
+	leftByFirstLeases = 2
+)
+
+// spare makes sure of disk for size more bytes of leases or notes, with so many eighths of the headroom left over.
+func (tx *txn) spare(size int, eighths int64) error {
+	end, used, headroom := tx.usage()
+	claimed := tx.claimed + 2*int64(size)
+	if err := tx.file.allocate(end, used+claimed+headroom*eighths/8); err != nil {
+		return tx.file.explain(err)
+	}
+	tx.claimed = claimed
+	return nil
+}
+
 // reserve makes sure of disk for size more bytes of records, the largest of
 // which is given, with headroom left over. Records of failed replays may use up
 // half of the headroom, and the room kept for a copy of the largest record.
 func (tx *txn) reserve(size, largest int, failedReplay bool) error {
 	f := tx.file
-	end := tx.bolt.Size()
-	used := end - f.freePages()*f.pageSize
+	end, used, headroom := tx.usage()
 	// A page may be only half full.
 	claimed := tx.claimed + 2*int64(size)
-	headroom := min(minHeadroom+used/2, maxHeadroom)
 	if failedReplay {
 		headroom /= 2
 	} else {

@@ -12,16 +12,16 @@ import (
 func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) ([]dlq.Grant, error) {
 	req.IDs, req.TTL = slices.Clone(req.IDs), max(req.TTL, time.Millisecond)
 	var grants []dlq.Grant
-	err := s.update(ctx, &write{size: (len(req.IDs) + req.Next) * rowOverhead, apply: func(t *tables) error {
+	err := s.update(ctx, &write{size: (len(req.IDs) + req.Next) * rowOverhead, apply: func(t *tables) (err error) {
 		switch q := t.queue(req.Sink); {
 		case q == nil:
 			grants = nil
 		case req.Next > 0:
-			grants = q.leaseNext(req)
+			grants, err = q.leaseNext(req)
 		default:
 			grants = q.leaseIDs(req)
 		}
-		return nil
+		return err
 	}})
 	if err != nil {
 		return nil, err
@@ -52,7 +52,7 @@ func (q *queue) leaseIDs(req dlq.LeaseRequest) []dlq.Grant {
 	return grants
 }
 
-func (q *queue) leaseNext(req dlq.LeaseRequest) []dlq.Grant {
+func (q *queue) leaseNext(req dlq.LeaseRequest) ([]dlq.Grant, error) {
 	var grants []dlq.Grant
 	size := 0
 	wanted := func() bool { return len(grants) < req.Next && size < req.MaxBytes }
@@ -81,14 +81,18 @@ func (q *queue) leaseNext(req dlq.LeaseRequest) []dlq.Grant {
 			}
 		}
 	}
+	full := q.spare(0, leftByFirstLeases)
 	for wanted() {
 		root, found := q.fresh()
-		if !found {
+		if !found || full != nil && len(grants) > 0 {
 			break
+		}
+		if full != nil {
+			return nil, full
 		}
 		take(root, lease{}, q.members(root))
 	}
-	return grants
+	return grants, nil
 }
 
 // firstDue returns the row of the lease that ran out first or, without held, of
@@ -134,6 +138,11 @@ func (s *Store) Settle(ctx context.Context, req dlq.SettleRequest) ([]dlq.ID, er
 	err := s.update(ctx, &write{size: size, apply: func(t *tables) error {
 		q := t.queue(req.Sink)
 		lost = nil
+		if q != nil {
+			if err := q.spareForNotes(changes); err != nil {
+				return err
+			}
+		}
 		for _, change := range changes {
 			if q == nil || !q.settle(req.Holder, change) {
 				lost = append(lost, change.Lineage)
@@ -145,6 +154,22 @@ func (s *Store) Settle(ctx context.Context, req dlq.SettleRequest) ([]dlq.ID, er
 		return nil, err
 	}
 	return lost, nil
+}
+
+func (q *queue) spareForNotes(changes []dlq.Change) error {
+	size := 0
+	for _, change := range changes {
+		if len(change.Note) <= smallNote {
+			continue
+		}
+		if growth := len(change.Note) - len(q.table(notesTable).get(q.key().id(change.Lineage))); growth > smallNote {
+			size += growth + rowOverhead
+		}
+	}
+	if size == 0 {
+		return nil
+	}
+	return q.spare(size, leftByNotes)
 }
 
 // settle applies a change whose note is encoded, if the lease is holder's.

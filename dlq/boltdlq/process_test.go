@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -147,6 +148,40 @@ func TestFullDisk(t *testing.T) {
 			inChild(t, func(path string, limitFiles func(uint64)) {
 				limitFiles(1 << 20)
 				fullDisk(t, path, size)
+			})
+		})
+	}
+}
+
+// An outbox whose sink is down gains a lease and a note for each message, and frees nothing.
+func TestLeasesAndNotesLeaveRoomToDiscard(t *testing.T) {
+	for _, noteSize := range []int{0, 2000} {
+		t.Run(strconv.Itoa(noteSize), func(t *testing.T) {
+			inChild(t, func(path string, limitFiles func(uint64)) {
+				limitFiles(2 << 20)
+				s, holder := open(t, path), strings.Repeat("h", 26)
+				ids := fill(t, s, 16)
+				for {
+					grants, err := s.Lease(t.Context(), dlq.LeaseRequest{Sink: "s", Holder: holder, TTL: time.Hour, Next: 16, MaxBytes: 1 << 20})
+					if errors.Is(err, dlq.ErrOverflow) || err == nil && len(grants) == 0 {
+						break
+					}
+					check(err)
+					for _, g := range grants {
+						change := dlq.Change{Lineage: g.ID, Release: true, For: time.Hour, Note: make([]byte, noteSize)}
+						if _, err := s.Settle(t.Context(), dlq.SettleRequest{Sink: "s", Holder: holder, Changes: []dlq.Change{change}}); errors.Is(err, dlq.ErrOverflow) {
+							change.Note = nil
+							settle(s, holder, change)
+						}
+					}
+				}
+				for batch := range slices.Chunk(ids, dlq.MaxBatch) {
+					leaseIDs(s, holder, batch...)
+					removeLineages(s, batch...)
+				}
+				if left := scanAll(s); len(left) > 0 {
+					t.Errorf("%d records are left", len(left))
+				}
 			})
 		})
 	}
