@@ -152,23 +152,26 @@ type ending struct {
 	lease *lease
 	// remove takes the whole lineage away. Otherwise it is released.
 	remove bool
+	// insist keeps the lease renewed unless the removal works.
+	insist bool
 	drop   []ID          // single entries to remove
 	note   []byte        // replaces the note, if set
 	delay  time.Duration // until the lineage is due again
 }
 
 // end applies endings in as few writes as it can. Whatever happens, their
-// leases are no longer renewed.
+// leases are no longer renewed, unless they insist.
 func (h *holder) end(endings ...ending) error {
 	var drop, remove []ID
 	var release []Change
 	h.mu.Lock()
 	for _, e := range endings {
 		root := e.lease.Root()
-		if current := h.held[root]; current == e.lease {
-			delete(h.held, root)
-		} else if current != nil && !e.remove {
+		if current := h.held[root]; current != nil && current != e.lease && !e.remove {
 			continue // it was lost and taken again, and the new lease is not this one's to release
+		}
+		if !e.insist {
+			h.forget(e.lease)
 		}
 		if e.remove {
 			remove = append(remove, root)
@@ -181,8 +184,22 @@ func (h *holder) end(endings ...ending) error {
 	if err := h.q.remove(h.sink, drop, remove); err != nil {
 		return err
 	}
+	h.mu.Lock()
+	for _, e := range endings {
+		if e.insist {
+			h.forget(e.lease)
+		}
+	}
+	h.mu.Unlock()
 	_, err := h.q.settle(h.sink, h.token, release)
 	return err
+}
+
+// forget stops renewing l. The caller has the mutex.
+func (h *holder) forget(l *lease) {
+	if h.held[l.Root()] == l {
+		delete(h.held, l.Root())
+	}
 }
 
 // close stops the renewals and releases what is still held.

@@ -2,6 +2,7 @@ package dlq
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/parsec/parsec/internal/batch"
@@ -100,16 +101,22 @@ func (j *Job) Save() error {
 	return j.worker.holder.renew([]*lease{j.lease}, j.note())
 }
 
-// Defer stores the job's progress and gives it up until delay has passed.
+// Defer stores the job's progress, if there is room for it, and gives the job up
+// until delay has passed.
 func (j *Job) Defer(delay time.Duration) error {
-	return j.end(ending{lease: j.lease, note: j.note(), delay: delay})
+	err := j.end(ending{lease: j.lease, note: j.note(), delay: delay})
+	if errors.Is(err, ErrOverflow) {
+		return j.end(ending{lease: j.lease, delay: delay})
+	}
+	return err
 }
 
-// Done removes the item.
-func (j *Job) Done() error { return j.end(ending{lease: j.lease, remove: true}) }
+// Done removes the item. If that fails the job stays leased, so that nobody
+// sends it again, and Done should be called until it works.
+func (j *Job) Done() error { return j.end(ending{lease: j.lease, remove: true, insist: true}) }
 
 // MoveTo parks the item in another queue. Only if that succeeds is the job
-// ended, by removing it here. Further calls, with the same target, are tries of
+// ended, by Done, whose error it returns. Further calls, with the same target, are tries of
 // the same Parking.
 func (j *Job) MoveTo(ctx context.Context, target *Queue) (parked bool, err error) {
 	if j.parking == nil {

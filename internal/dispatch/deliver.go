@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -45,7 +46,7 @@ func (l *lane) deliver(ctx context.Context, job *dlq.Job, alone bool) error {
 	job.Deaths = 0
 	if err == nil {
 		end("")
-		return job.Done()
+		return l.insist(ctx, job, job.Done())
 	}
 	wait, reason := l.gate.retry.Next(item.Attempts+1, err)
 	if ctx.Err() != nil {
@@ -59,6 +60,16 @@ func (l *lane) deliver(ctx context.Context, job *dlq.Job, alone bool) error {
 	}
 	end(reason)
 	return l.park(ctx, job)
+}
+
+// insist follows a job's Done. If that failed, it tries until the outbox takes it,
+// since a message that stayed there would be sent or parked again.
+func (l *lane) insist(ctx context.Context, job *dlq.Job, err error) error {
+	for err != nil && work.Sleep(ctx, storePause) {
+		l.complain(job, err)
+		err = job.Done()
+	}
+	return err
 }
 
 // accuse stores a death in advance. Surviving the send takes it back.

@@ -22,6 +22,8 @@ const (
 	// slotBytes is how much body one slot stands for. A larger message takes
 	// more slots, which bounds a lane's memory.
 	slotBytes = 1 << 20
+	// storePause is the wait before a failed call of a store is made again.
+	storePause = time.Second
 )
 
 // lane delivers one sink's messages from the outbox. Lanes share nothing that
@@ -65,7 +67,7 @@ func (l *lane) run(ctx context.Context) {
 			jobs, err := worker.Take(max(2*int(l.slotCount), 16))
 			if err != nil && ctx.Err() == nil {
 				l.logger.Error("cannot take messages from the outbox", "error", err)
-				work.Sleep(ctx, time.Second)
+				work.Sleep(ctx, storePause)
 			}
 			if len(jobs) == 0 {
 				break

@@ -12,8 +12,6 @@ const (
 	// A spent message waits about as long as the DLQ has been refusing, within these bounds.
 	minParkWait = 5 * time.Second
 	maxParkWait = time.Minute
-	// confirmPause is the time between tries of a write that the DLQ has not answered.
-	confirmPause = time.Second
 )
 
 // park moves a spent message to the DLQ. Until that works it stays in the
@@ -26,7 +24,7 @@ func (l *lane) park(ctx context.Context, job *dlq.Job) error {
 	}
 	switch parked, err := l.move(ctx, job); {
 	case parked:
-		return err
+		return l.insist(ctx, job, err)
 	case job.Unconfirmed():
 		l.unconfirmed.Add(1)
 		return job.Save()
@@ -37,12 +35,12 @@ func (l *lane) park(ctx context.Context, job *dlq.Job) error {
 // confirm keeps a job leased until the DLQ says whether it took it.
 func (l *lane) confirm(ctx context.Context, job *dlq.Job) error {
 	defer l.unconfirmed.Add(-1)
-	for job.Unconfirmed() && !job.Lost() && work.Sleep(ctx, confirmPause) {
+	for job.Unconfirmed() && !job.Lost() && work.Sleep(ctx, storePause) {
 		if !job.Held() {
 			continue
 		}
 		if parked, err := l.move(ctx, job); parked {
-			return err
+			return l.insist(ctx, job, err)
 		}
 	}
 	return l.putOff(job, minParkWait)
