@@ -58,13 +58,16 @@ type Audit struct {
 // LostAnswer is the cause of a repeat that follows a send which the receiver kept and did not answer.
 const LostAnswer = "receiver lost its answer"
 
+// longestWait is how long a few faults in a row can keep a spent message in the outbox.
+const longestWait = 20 * time.Second
+
 // Audit judges the run. Stored must have been called for all that the stores hold.
 //
 // Each copy of a message beyond the first needs a send of its own, of that
 // message, which a fault exposed: a fault of that send's process or of the
 // store, close to the send, and not later than the last copy. A refused send
-// whose parking was held up is exposed until the message is next sent, and
-// accounts for a copy for each fault in that time.
+// whose parking was held up is exposed until the message is next sent, for at
+// most longestWait, and accounts for a second copy if two faults strike by then.
 func (l *Ledger) Audit() Audit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -119,12 +122,13 @@ func (l *Ledger) exposures(e *entry, before time.Time) (causes []string) {
 		}
 		at := l.began.Add(s.at)
 		if !s.taken && l.heldUp(e.flow.Name, at) {
-			next := before
-			if i+1 < len(e.sends) {
-				next = l.began.Add(e.sends[i+1].at)
+			until := at.Add(longestWait)
+			if i+1 < len(e.sends) && e.sends[i+1].at < s.at+longestWait {
+				until = l.began.Add(e.sends[i+1].at)
 			}
+			most := len(causes) + 2
 			for _, f := range l.faults {
-				if !f.From.After(next) && !at.After(f.To) && !f.Start.After(before) {
+				if len(causes) < most && !f.From.After(until) && !at.After(f.To) && !f.Start.After(before) {
 					causes = append(causes, f.Name)
 				}
 			}

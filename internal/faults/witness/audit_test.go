@@ -101,8 +101,16 @@ func TestAudit(t *testing.T) {
 		"no fault while it waits":         {func(s story) { s.wait("test"); s.sends(2) }, untraced},
 		"another workload waits":          {func(s story) { s.wait("other"); s.fault(2); s.sends(2) }, untraced},
 		"a fault after its wait":          {func(s story) { s.wait("test"); s.send(1); time.Sleep(time.Minute); s.fault(0); s.send(1) }, untraced},
-		"delivered and still stored":      {func(s story) { s.send(1); s.Stored(s.item("1-0", "")) }, untraced},
-		"delivered after its discard":     {func(s story) { s.Discarded(s.item("1-0", ""), true); s.send(1) }, untraced},
+		"a fault long after it waited": {func(s story) {
+			s.wait("test")
+			time.Sleep(time.Minute)
+			s.fault(0)
+			s.Stored(s.item("1-0", ""))
+			s.Stored(s.item("2-0", ""))
+		}, untraced},
+		"three faults while it waits": {func(s story) { s.wait("test"); s.fault(0); s.fault(0); s.fault(0); s.sends(4) }, untraced},
+		"delivered and still stored":  {func(s story) { s.send(1); s.Stored(s.item("1-0", "")) }, untraced},
+		"delivered after its discard": {func(s story) { s.Discarded(s.item("1-0", ""), true); s.send(1) }, untraced},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
