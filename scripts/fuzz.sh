@@ -5,5 +5,5 @@ source "$(dirname "$0")/lib.sh"
 targets=$(git grep --untracked -oE '^func Fuzz[A-Za-z0-9_]*' -- '*_test.go') || fail "found no fuzz target"
 while IFS=': ' read -r file _ target; do
 	step "$target in $(dirname "$file")"
-	go -C "$(dirname "$file")" test -run '^$' -fuzz "^$target\$" -fuzztime "$1" . </dev/null
+	go -C "$(dirname "$file")" test -run '^$' -fuzz "^$target\$" -fuzztime "$1" -fuzzminimizetime 2s . </dev/null
 done <<<"$targets"
