@@ -154,6 +154,11 @@ type decoder struct {
 }
 
 func (d *decoder) number() uint64 {
+	if d.rest != "" && d.rest[0] < 0x80 { // most are one byte
+		value := d.rest[0]
+		d.rest = d.rest[1:]
+		return uint64(value)
+	}
 	value, n := binary.Uvarint([]byte(d.rest[:min(len(d.rest), binary.MaxVarintLen64)]))
 	if n <= 0 {
 		d.rest, d.failed = "", true

@@ -5,6 +5,7 @@ import "strings"
 // Positions in the result of keys. lua/keys.lua says what each holds.
 const (
 	streamKey = 0
+	largeKey  = 2
 	notesKey  = 5
 	// coreKeys counts the stream and its meta hash, which some calls can do with.
 	coreKeys = 2

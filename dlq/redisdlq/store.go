@@ -7,7 +7,6 @@
 package redisdlq
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +27,8 @@ type Store struct {
 	conn     *conn
 	scripts  scripts
 	registry registry
-	buffers  sync.Pool // of *bytes.Buffer
+	// entryBytes is the mean size of the entries in the last page read.
+	entryBytes atomic.Int64
 	// smallBelow has, by sink, a dlq.ID below which no record is large.
 	smallBelow sync.Map
 	closed     atomic.Bool
@@ -98,7 +98,6 @@ func open(ctx context.Context, conn *conn, c config) (*Store, error) {
 		conn:     conn,
 		scripts:  newScripts(),
 		registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}},
-		buffers:  sync.Pool{New: func() any { return new(bytes.Buffer) }},
 	}
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(s.failed(ctx, "opening the store", err), s.Close())
