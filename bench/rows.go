@@ -64,10 +64,10 @@ func rows() []row {
 		{"replay-postgres", startPostgres, dead, messages, 4, parsecReplay, plainReplay, []side{
 			{"River", riverReplay},
 		}},
-		{"list-redis", startRedis, 800, "pages/s", 1.5, parsecList, plainList, []side{
+		{"list-redis", startRedis, 4000, "pages/s", 1.5, parsecList, plainList, []side{
 			{"asynq", asynqList},
 		}},
-		{"list-postgres", startPostgres, 600, "pages/s", 1.5, parsecList, plainList, []side{
+		{"list-postgres", startPostgres, 2000, "pages/s", 1.5, parsecList, plainList, []side{
 			{"River", riverList},
 		}},
 		{"retry-success", nil, 2_000_000, "calls/s", 2, retries(withRetrier), retries(unwrapped), []side{

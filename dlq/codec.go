@@ -48,8 +48,17 @@ func (it *Item) record(lineage ID) Record {
 
 // item decodes a record, credentials and all. Its Body shares the record's Data.
 func (r *Record) item() (it Item) {
+	r.decode(&it)
+	return it
+}
+
+// decode is item, into a zero Item.
+func (r *Record) decode(it *Item) {
 	body, rest, ok := split(r.Data)
-	d := decoder{rest: string(rest), failed: !ok}
+	var buf [256]byte
+	text := r.ID.appendText(buf[:0])
+	idBytes, fields := len(text), string(append(text, rest...)) // one allocation for all
+	d := decoder{rest: fields[idBytes:], failed: !ok}
 	if len(body) > 0 {
 		it.Body = body
 	}
@@ -57,9 +66,9 @@ func (r *Record) item() (it Item) {
 	it.Recipient, it.Headers = d.pairs(), d.pairs()
 	it.History = d.history(r.Error)
 	if d.failed || d.rest != "" {
-		it = Item{Damaged: true, Raw: r.Data}
+		*it = Item{Damaged: true, Raw: r.Data}
 	}
-	it.ID, it.Sink, it.At, it.ReplayOf = r.ID.String(), r.Sink, r.At, r.Lineage.text()
+	it.ID, it.Sink, it.At, it.ReplayOf = fields[:idBytes], r.Sink, r.At, r.Lineage.text()
 	it.Attempts, it.Reason, it.LastError = r.Attempts, r.Reason, r.Error
 	if len(r.Note) > 0 {
 		n := decodeNote(r.Note)
@@ -68,7 +77,6 @@ func (r *Record) item() (it Item) {
 			it.Attempts, it.Reason, it.LastError, it.History = p.Attempts, p.Reason, p.Error, p.History
 		}
 	}
-	return it
 }
 
 // split checks a record's Data and returns its body and the fields after that.

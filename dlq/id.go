@@ -21,15 +21,18 @@ func ParseID(s string) (ID, error) {
 	ms, errMS := strconv.ParseUint(left, 10, 63)
 	n, errN := strconv.ParseUint(right, 10, 63)
 	if errMS != nil || errN != nil {
-		return ID{}, errcode.InvalidArgument.Errorf("%.64q is not an item id; one looks like 1767225600123-0", s)
+		return ID{}, errcode.InvalidArgument.Errorf("%.64q is not an item id; one looks like 1767225600123-0", strings.Clone(s)) // keeps s off the heap
 	}
 	return ID{MS: int64(ms), N: int64(n)}, nil
 }
 
 func (id ID) String() string {
 	var buf [40]byte
-	text := append(strconv.AppendInt(buf[:0], id.MS, 10), '-')
-	return string(strconv.AppendInt(text, id.N, 10))
+	return string(id.appendText(buf[:0]))
+}
+
+func (id ID) appendText(b []byte) []byte {
+	return strconv.AppendInt(append(strconv.AppendInt(b, id.MS, 10), '-'), id.N, 10)
 }
 
 // IsZero reports whether id is the zero ID.

@@ -70,8 +70,9 @@ func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Pa
 			break
 		}
 		r.Note = nil
-		page.Items = append(page.Items, r.item())
+		page.Items = page.Items[:len(page.Items)+1]
 		item := &page.Items[len(page.Items)-1]
+		r.decode(item)
 		size += len(r.Data) - len(item.Body)
 		item.abridge()
 	}

@@ -38,37 +38,34 @@ type decoder struct {
 	sound   bool
 }
 
-// record reads d.fields, which it does not copy. If Add did not write them, they
-// all become Data, in Redis's own encoding of a list.
-func (d *decoder) record(id dlq.ID) dlq.Record {
-	if r, ok := d.parse(); ok {
-		r.ID, r.Sink = id, d.sink
-		return r
+// read fills r from d.fields, which it does not copy. If Add did not write them,
+// they all become Data, in Redis's own encoding of a list.
+func (d *decoder) read(r *dlq.Record, id dlq.ID) {
+	if !d.parse(r) {
+		*r = dlq.Record{Data: fmt.Appendf(nil, "*%d\r\n", len(d.fields))}
+		for _, field := range d.fields {
+			r.Data = fmt.Appendf(r.Data, "$%d\r\n%s\r\n", len(field), field)
+		}
 	}
-	raw := fmt.Appendf(nil, "*%d\r\n", len(d.fields))
-	for _, field := range d.fields {
-		raw = fmt.Appendf(raw, "$%d\r\n%s\r\n", len(field), field)
-	}
-	return dlq.Record{ID: id, Sink: d.sink, Data: raw}
+	r.ID, r.Sink = id, d.sink
 }
 
-func (d *decoder) parse() (r dlq.Record, ok bool) {
+func (d *decoder) parse(r *dlq.Record) bool {
 	f := d.fields
 	if len(f) != 4 && (len(f) != 6 || string(f[4]) != "replay_of") || string(f[0]) != "failure" || string(f[2]) != "data" {
-		return r, false
+		return false
 	}
 	at, rest, _ := bytes.Cut(f[1], []byte(" "))
 	if d.rest != string(rest) || d.rest == "" {
 		d.rest = string(rest)
 		d.failure, d.sound = parseFailure(d.rest)
 	}
-	r = d.failure
-	r.At, r.Data = parseTime(at), f[3]
+	r.At, r.Attempts, r.Reason, r.Error, r.Data = parseTime(at), d.failure.Attempts, d.failure.Reason, d.failure.Error, f[3]
 	var err error
 	if len(f) == 6 {
 		r.Lineage, err = dlq.ParseID(string(f[5]))
 	}
-	return r, d.sound && err == nil && !r.At.IsZero()
+	return d.sound && err == nil && !r.At.IsZero()
 }
 
 // appendFailure writes a record's readable parts as one line. As fields of their
@@ -114,7 +111,7 @@ func (d *decoder) grants(reply any) []dlq.Grant {
 		g := dlq.Grant{Entry: dlq.Entry{Record: dlq.Record{ID: id, Sink: d.sink}, Members: own[i : i+1 : i+1]}}
 		if fields := list(parts[1]); len(fields) > 0 {
 			d.copyFields(fields)
-			g.Record = d.record(id)
+			d.read(&g.Record, id)
 		}
 		if len(parts) > 2 {
 			describe(&g, list(parts[2]))
@@ -161,9 +158,9 @@ func describe(g *dlq.Grant, extra []any) {
 func (d *decoder) records(reply []byte) []dlq.Record {
 	// length reads a line such as "*3" or "$256".
 	length := func() (n int) {
-		end := bytes.IndexByte(reply, '\r')
-		for _, digit := range reply[1:end] {
-			n = n*10 + int(digit-'0')
+		end := 1
+		for ; reply[end] != '\r'; end++ {
+			n = n*10 + int(reply[end]-'0')
 		}
 		reply = reply[end+2:]
 		return n
@@ -184,7 +181,8 @@ func (d *decoder) records(reply []byte) []dlq.Record {
 			d.fields = append(d.fields, next())
 		}
 		if err == nil {
-			records = append(records, d.record(id))
+			records = records[:len(records)+1]
+			d.read(&records[len(records)-1], id)
 		}
 	}
 	return records

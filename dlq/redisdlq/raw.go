@@ -9,18 +9,27 @@ import (
 // rawReply takes an undecoded list of entries from go-redis. The records will
 // point into it, so it aims to be made once, at its final size.
 type rawReply struct {
-	data []byte
+	buf  []byte
+	size int // how much of buf is filled
 	// entryBytes is the likely size of an entry.
 	entryBytes int
 }
 
-func (r *rawReply) Write(p []byte) (int, error) {
-	if r.data == nil && len(p) > 1 && p[0] == '*' {
-		entries, _ := strconv.Atoi(string(p[1:]))
-		r.data = make([]byte, 0, 16+max(entries, 0)*(r.entryBytes+r.entryBytes/32+1))
+// extend returns room for n more bytes.
+func (r *rawReply) extend(n int) []byte {
+	if r.size += n; r.size > len(r.buf) {
+		r.buf = slices.Grow(r.buf, r.size-len(r.buf))
+		r.buf = r.buf[:cap(r.buf)]
 	}
-	r.data = append(r.data, p...)
-	return len(p), nil
+	return r.buf[r.size-n : r.size]
+}
+
+func (r *rawReply) Write(p []byte) (int, error) {
+	if r.buf == nil && len(p) > 1 && p[0] == '*' {
+		entries, _ := strconv.Atoi(string(p[1:]))
+		r.buf = make([]byte, 16+max(entries, 0)*(r.entryBytes+r.entryBytes/32+1))
+	}
+	return copy(r.extend(len(p)), p), nil
 }
 
 // ReadFrom spares io.CopyN, which go-redis calls for each value, a buffer of its own.
@@ -29,8 +38,6 @@ func (r *rawReply) ReadFrom(from io.Reader) (int64, error) {
 	if !ok {
 		return io.Copy(struct{ io.Writer }{r}, from)
 	}
-	start, size := len(r.data), int(value.N)
-	r.data = slices.Grow(r.data, size)[:start+size]
-	n, err := io.ReadFull(value, r.data[start:])
+	n, err := io.ReadFull(value.R, r.extend(int(value.N)))
 	return int64(n), err
 }

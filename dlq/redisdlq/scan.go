@@ -149,11 +149,11 @@ func (s *Store) readRaw(ctx context.Context, sink string, line []any, calls ...*
 		send(ctx, s.conn.client, calls, read)
 		return read.Err()
 	})
-	if err != nil || len(reply.data) == 0 || reply.data[0] != '*' {
+	if err != nil || reply.size == 0 || reply.buf[0] != '*' {
 		return nil, false
 	}
-	if records = (&decoder{sink: sink}).records(reply.data); len(records) > 0 {
-		s.entryBytes.Store(int64(min(len(reply.data)/len(records), largeBytes)))
+	if records = (&decoder{sink: sink}).records(reply.buf[:reply.size]); len(records) > 0 {
+		s.entryBytes.Store(int64(min(reply.size/len(records), largeBytes)))
 	}
 	return records, true
 }
