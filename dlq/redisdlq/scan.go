@@ -25,35 +25,53 @@ func (s *Store) Scan(ctx context.Context, req dlq.ScanRequest) (records []dlq.Re
 	return records, more, nil
 }
 
-// plan is the answer of lua/plan.lua.
-type plan struct {
-	stop           string
-	more, hasNotes bool
-}
-
 // scan reads a page, and narrows req to what lies past the point where it had to stop.
 //
 // XRANGE has no bound in bytes, so a script first says how far it is safe to read.
-// But records never change, so a range once seen to have no large one needs no
-// script, and is read at once on the guess that it holds the page.
+// But records never change, so a range once seen to have no large one is read in
+// the same round trip as a much shorter script, on the guess that it holds the page.
 func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.Record, more bool, err error) {
 	keys, lookUp := s.keys(req.Sink), s.lookUp(ctx, req.Sink)
-	var p plan
-	whole := false
-	if below, known := s.smallBelow.Load(req.Sink); !known {
-		if p, err = s.plan(ctx, keys, req, lookUp); err != nil {
+	var plan *call
+	guess, guessed := *req, false
+	if id, known := s.smallBelow.Load(req.Sink); known {
+		if below := id.(dlq.ID); req.Before.IsZero() || below.Compare(req.Before) < 0 {
+			guess.Before = below
+		}
+		last := largeKey
+		if req.Notes {
+			last = notesKey
+		}
+		plan = s.scripts.small.call(ctx, keys[:last+1])
+		records, guessed = s.readRaw(ctx, req.Sink, rangeLine(keys, &guess, ""), plan, lookUp)
+		if !guessed || plan.Err() != nil {
+			s.smallBelow.Delete(req.Sink)
+			return nil, true, nil
+		}
+	} else {
+		plan = s.scripts.plan.call(ctx, keys, bound(req.After, "", ""), bound(req.Before, "", ""), req.Reverse, req.Limit, req.MaxBytes)
+		if err := s.conn.doAll(ctx, plan, lookUp); err != nil {
 			return nil, false, err
 		}
-	} else if records, p.hasNotes, whole, known = s.guess(ctx, keys, *req, below.(dlq.ID), lookUp); !known {
+	}
+	reply, err := plan.Slice()
+	if err != nil {
+		return nil, false, err
+	}
+	stop, more, hasNotes := text(reply[0]), integer(reply[1]) == 1, integer(reply[2]) == 1
+
+	whole := guess.Before == req.Before || !req.Reverse && len(records) > req.Limit
+	if newest, err := dlq.ParseID(text(reply[3])); err == nil && newest.N < math.MaxInt64 {
+		s.smallBelow.Store(req.Sink, dlq.ID{MS: newest.MS, N: newest.N + 1})
+		whole = whole || newest.Compare(guess.Before) < 0
+	} else {
 		s.smallBelow.Delete(req.Sink)
-		return nil, true, nil
 	}
-	if !whole {
-		if records, err = s.readRange(ctx, req.Sink, rangeLine(keys, req, p.stop)); err != nil {
+	if !guessed || !whole {
+		if records, err = s.readRange(ctx, req.Sink, rangeLine(keys, req, stop)); err != nil {
 			return nil, false, err
 		}
 	}
-	stop, more := p.stop, p.more
 	if len(records) == 0 {
 		if more && req.Reverse {
 			req.Before, err = dlq.ParseID(stop)
@@ -68,58 +86,12 @@ func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.R
 		size += len(records[n].Data)
 	}
 	records, more = records[:n], more || n < len(records)
-	if req.Notes && p.hasNotes {
+	if req.Notes && hasNotes {
 		if err := s.readNotes(ctx, keys[notesKey], records); err != nil {
 			return nil, false, err
 		}
 	}
 	return records, more, s.restore(ctx, req.Sink, lookUp)
-}
-
-func (s *Store) plan(ctx context.Context, keys []string, req *dlq.ScanRequest, lookUp *call) (plan, error) {
-	ask := s.scripts.plan.call(ctx, keys, bound(req.After, "", ""), bound(req.Before, "", ""), req.Reverse, req.Limit, req.MaxBytes)
-	if err := s.conn.doAll(ctx, ask, lookUp); err != nil {
-		return plan{}, err
-	}
-	reply, err := ask.Slice()
-	if err != nil {
-		return plan{}, err
-	}
-	s.markSmall(req.Sink, text(reply[3]))
-	return plan{stop: text(reply[0]), more: integer(reply[1]) == 1, hasNotes: integer(reply[2]) == 1}, nil
-}
-
-// markSmall notes that no record up to newest is large, unless that is not an id.
-func (s *Store) markSmall(sink, newest string) bool {
-	id, err := dlq.ParseID(newest)
-	if err != nil || id.N == math.MaxInt64 {
-		return false
-	}
-	s.smallBelow.Store(sink, dlq.ID{MS: id.MS, N: id.N + 1})
-	return true
-}
-
-// guess reads the part of req's range that lies below an id, and reports whether
-// that was the whole page. Unless it is ok, the scan needs a plan.
-func (s *Store) guess(ctx context.Context, keys []string, req dlq.ScanRequest, below dlq.ID, lookUp *call) (records []dlq.Record, hasNotes, whole, ok bool) {
-	// The order matters: if none is large now, none up to the newest was.
-	newer, large := command(ctx, "xrevrange", keys[streamKey], "+", below.String(), "count", 1), command(ctx, "exists", keys[largeKey])
-	calls := []*call{newer, large, lookUp}
-	if req.Notes {
-		calls = append(calls, command(ctx, "exists", keys[notesKey]))
-	}
-	if whole = !req.Before.IsZero() && req.Before.Compare(below) <= 0; !whole {
-		req.Before = below
-	}
-	if records, ok = s.readRaw(ctx, req.Sink, rangeLine(keys, &req, ""), calls...); !ok || newer.Err() != nil || large.Val() != int64(0) {
-		return nil, false, false, false
-	}
-	hasNotes = req.Notes && calls[3].Val() != int64(0)
-	entries := list(newer.Val())
-	if len(entries) == 0 {
-		return records, hasNotes, true, true
-	}
-	return records, hasNotes, whole || !req.Reverse && len(records) > req.Limit, s.markSmall(req.Sink, text(list(entries[0])[0]))
 }
 
 // rangeLine is the command that reads req's range as far as stop, if that is set.

@@ -20,6 +20,8 @@ var (
 	addLua string
 	//go:embed lua/get.lua
 	getLua string
+	//go:embed lua/small.lua
+	smallLua string
 	//go:embed lua/plan.lua
 	planLua string
 	//go:embed lua/lease.lua
@@ -48,7 +50,7 @@ const (
 type script struct{ source, hash string }
 
 type scripts struct {
-	addPlain, add, addAlways, get, plan, lease, next, settle, remove, stat, register, permit *script
+	addPlain, add, addAlways, get, small, plan, lease, next, settle, remove, stat, register, permit *script
 }
 
 func newScripts() scripts {
@@ -61,7 +63,8 @@ func newScripts() scripts {
 		add:       build(writes + library + bookkeepingLua + addLua),
 		addAlways: build(writesAlways + library + bookkeepingLua + addLua),
 		get:       build(reads + library + getLua),
-		plan:      build(reads + common + planLua),
+		small:     build(reads + keysLua + smallLua),
+		plan:      build(reads + common + smallLua + planLua),
 		lease:     build(writesAlways + library + leaseLua),
 		next:      build(writesAlways + library + nextLua),
 		settle:    build(writesAlways + library + settleLua),

@@ -1,5 +1,5 @@
 -- The start of every script that works on one sink. A script that needs only
--- the first two keys may be given only those.
+-- the first few keys may be given only those.
 --
 -- KEYS[1] stream   the records
 -- KEYS[2] meta     hash: the last id, the cursor of Lease, counters, writers

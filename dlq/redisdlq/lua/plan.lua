@@ -1,5 +1,5 @@
--- Says how far a scan may read. The client reads the entries itself, because
--- passing them through Lua costs several times as much.
+-- Follows small.lua, and says how far a scan may read. The client reads the entries
+-- itself, because passing them through Lua costs several times as much.
 --
 -- ARGV[1], ARGV[2] the ids that the range lies between; '' is no bound
 -- ARGV[3] '1' for newest first
@@ -7,10 +7,6 @@
 --
 -- Returns {the id to stop at or '', 1 if the range goes on past it, 1 if the sink
 -- has notes, its newest id if it has records and none is large, else ''}.
-if call('EXISTS', large) == 0 then
-  local newest = call('XREVRANGE', stream, '+', '-', 'COUNT', '1')[1]
-  return {'', 0, call('EXISTS', notes), newest and newest[1] or ''}
-end
 local after, before, reverse = ARGV[1], ARGV[2], ARGV[3] == '1'
 local stop, beyond = stop_for(after, before, reverse, tonumber(ARGV[4]), tonumber(ARGV[5]))
 if stop and not beyond then
