@@ -35,8 +35,7 @@ func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) (grants []dlq.G
 	return grants, err
 }
 
-// readGrants reads an array of the SQL type entry. The pool does not know that
-// type, so its elements are first taken as plain bytes.
+// readGrants reads an array of values of the SQL type entry, each in binary.
 func readGrants(types *pgtype.Map, array []byte, sink string) ([]dlq.Grant, error) {
 	var composites pgtype.FlatArray[pgtype.DriverBytes]
 	if err := types.Scan(pgtype.ByteaArrayOID, pgtype.BinaryFormatCode, array, &composites); err != nil {

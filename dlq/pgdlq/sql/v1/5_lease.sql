@@ -3,10 +3,10 @@
 --   _sinks, _keys        the records' ids, if _next is 0
 --   _next, _max_bytes    otherwise, how many to take at most
 -- Returns
---   _grants              one for each record; data is filled in only for _next
+--   _grants              an entry for each record, in binary; data is filled in only for _next
 CREATE PROCEDURE @schema@.lease_lineages(
   _name text, _holder text, _ttl interval, _sinks integer[], _keys bigint[], _next integer, _max_bytes bigint,
-  OUT _grants @schema@.entry[])
+  OUT _grants bytea[])
 LANGUAGE plpgsql AS $$
 DECLARE
   _s         @schema@.sinks;
@@ -77,9 +77,10 @@ BEGIN
     UPDATE @schema@.sinks SET leased_to = _leased_to, due_floor = _due_floor WHERE name = _name;
   END IF;
 
+  -- To send an array of entries, Postgres would take 16 KiB for each and free none until the end.
   _grants := ARRAY(
-    SELECT (e.sink, e.key, e.at, e.attempts, e.reason, e.error, e.lineage, CASE WHEN _next > 0 THEN e.data END,
-            e.note, e.members, NULL, e.holder <> _holder, e.expired)::@schema@.entry
+    SELECT record_send((e.sink, e.key, e.at, e.attempts, e.reason, e.error, e.lineage, CASE WHEN _next > 0 THEN e.data END,
+                        e.note, e.members, NULL, e.holder <> _holder, e.expired)::@schema@.entry)
     FROM unnest(_keys) k, LATERAL (SELECT * FROM @schema@.entries WHERE sink = _s.number AND key = k LIMIT 1) e);
   COMMIT;
 END
