@@ -48,6 +48,9 @@ func (q *Queue) newItem(ctx context.Context, sinkName string, m sink.Message, f 
 	return item, nil
 }
 
+// flushBytes bounds the data that callers share a write for. More only makes them wait longer.
+const flushBytes = 1 << 20
+
 // write is one caller's share of a flush.
 type write struct {
 	record Record

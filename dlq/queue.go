@@ -165,7 +165,7 @@ func (q *Queue) state(name string) *sinkState {
 	}
 	fresh := &sinkState{name: name}
 	flush := func(ctx context.Context, writes []*write) { q.flush(ctx, fresh, writes) }
-	fresh.writes, fresh.parkings = batch.New(MaxBatch, batchBytes, flush), batch.New(MaxBatch, batchBytes, flush)
+	fresh.writes, fresh.parkings = batch.New(MaxBatch, flushBytes, flush), batch.New(MaxBatch, flushBytes, flush)
 	q.sinks.LoadOrStore(name, fresh)
 	return q.knownState(name)
 }
