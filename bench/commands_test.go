@@ -18,7 +18,9 @@ type command struct {
 	// items is how many one call handles, and sends how many reach the receiver.
 	want, items, sends int
 
-	call func(svc service.Service, id string) int
+	// prepare, if set, puts the store back as the command needs it, before each round.
+	prepare func(*fixture)
+	call    func(svc service.Service, id string) int
 
 	line  string
 	input []byte
@@ -28,10 +30,10 @@ type command struct {
 
 // payload has the fields of the binary's results that the checks read.
 type payload struct {
-	Count, Delivered, Queued int
-	Items, Causes, Sinks     []json.RawMessage
-	Body, ID                 string
-	Outcome                  dlq.Outcome
+	Count, Delivered, Queued, Discarded, Imported int
+	Items, Causes, Sinks                          []json.RawMessage
+	Body, ID                                      string
+	Outcome                                       dlq.Outcome
 }
 
 func one(ok bool) int {
@@ -56,6 +58,14 @@ func commands(s *scope, size int) []command {
 	}
 	delivered := func(p payload) int { return one(p.Outcome == dlq.Delivered) }
 
+	refill := func(f *fixture) { f.fill(size) }
+	var export bytes.Buffer
+	within(ctx, func(s *scope) {
+		f := newFixture(s, memoryPlace{}, nil)
+		refill(f)
+		must(f.queue.Export(ctx, &export, topic, dlq.Filter{}))
+	})
+
 	return []command{{
 		name: "status", want: 1,
 		call: func(svc service.Service, _ string) int { return len(must(svc.Status(ctx)).Sinks) },
@@ -76,6 +86,12 @@ func commands(s *scope, size int) []command {
 		name: "causes", want: faults, items: size,
 		call: func(svc service.Service, _ string) int { return len(must(svc.Causes(ctx, all)).Causes) },
 		line: "dlq causes SINK", read: func(p payload) int { return len(p.Causes) },
+	}, {
+		name: "search", items: size,
+		call: func(svc service.Service, _ string) int {
+			return len(must(svc.List(ctx, service.Selection{Sink: topic, Filter: dlq.Filter{Search: "zebra"}}, pageSize, "")).Items)
+		},
+		line: "dlq list SINK --search zebra", read: func(p payload) int { return len(p.Items) },
 	}, {
 		name: "export", want: size, items: size,
 		call: func(svc service.Service, _ string) int {
@@ -104,6 +120,23 @@ func commands(s *scope, size int) []command {
 		name: "discard", want: 1,
 		call: func(svc service.Service, id string) int { return must(svc.Discard(ctx, id, false)).Discarded },
 		line: "dlq discard ID", read: func(p payload) int { return one(p.ID != "") },
+	}, {
+		name: "replay-all", want: size, items: size, sends: size, prepare: refill,
+		call: func(svc service.Service, _ string) int { return int(must(svc.ReplayAll(ctx, everything())).Delivered) },
+		line: "dlq replay --sink SINK --all --rate 0 --yes", read: func(p payload) int { return p.Delivered },
+	}, {
+		name: "discard-all", want: size, items: size, prepare: refill,
+		call: func(svc service.Service, _ string) int {
+			return int(must(svc.DiscardAll(ctx, dlq.Bulk{Sink: topic, All: true})).Discarded)
+		},
+		line: "dlq discard --sink SINK --all --yes", read: func(p payload) int { return p.Discarded },
+	}, {
+		name: "import", want: size, items: size,
+		prepare: func(f *fixture) { must(f.queue.DiscardAll(ctx, dlq.Bulk{Sink: topic, All: true})) },
+		call: func(svc service.Service, _ string) int {
+			return int(must(svc.Import(ctx, bytes.NewReader(export.Bytes()), dlq.CopyOptions{})).Imported)
+		},
+		line: "dlq import -", input: export.Bytes(), read: func(p payload) int { return p.Imported },
 	}, {
 		name: "publish-file-async", want: lines, items: lines,
 		call: publishAll(true, dlq.Queued),

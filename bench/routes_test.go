@@ -41,10 +41,11 @@ func BenchmarkRoutes(b *testing.B) {
 		})
 		on(b, fourStores(), func(b *testing.B, s *scope, server backend) {
 			r := newRoutes(s, server, binary)
-			r.compare(b, "rpc", 100, r.rpc)
-			r.compare(b, "cli", 3, r.cliToServer)
+			sub(b, "console", r.console)
+			r.compare(b, "rpc", 100, r.rpc())
+			r.compare(b, "cli", 3, r.cliToServer())
 			if r.served.url() != (memoryPlace{}).url() { // another process cannot open it
-				r.compare(b, "cli-direct", 3, r.cliToStore)
+				r.compare(b, "cli-direct", 3, r.cliToStore(s))
 			}
 		})
 		// No command can be quicker than this.
@@ -93,8 +94,13 @@ func newRoutes(s *scope, server backend, binary func() string) *routes {
 	return r
 }
 
-// route fills its store, and returns n ids in it and how to run c on one of them.
-type route func(s *scope, c command, n int) (ids []string, run func(id string) int)
+// route is a way to a store.
+type route struct {
+	// reach lends out the store, off the clock.
+	reach func(use func(*fixture))
+	// runner returns how to run c on an id.
+	runner func(s *scope, c command) func(id string) int
+}
 
 func (r *routes) compare(b *testing.B, name string, calls int, measured route) {
 	sub(b, name, func(b *testing.B, s *scope) {
@@ -106,13 +112,22 @@ func (r *routes) compare(b *testing.B, name string, calls int, measured route) {
 						calls = 1
 					}
 					sends += rounds * calls * c.sends
-					ids, run := via(s, c, rounds*calls)
-					return load{calls: calls, items: c.items, op: func(i int) { expect(c.name, run(ids[i]), c.want) }}
+					var ids []string
+					via.reach(func(f *fixture) {
+						f.fill(r.size)
+						ids = f.sample(rounds * calls)
+					})
+					run := via.runner(s, c)
+					l := load{calls: calls, items: c.items, op: func(i int) { expect(c.name, run(ids[i]), c.want) }}
+					if c.prepare != nil {
+						l.before = func() { via.reach(c.prepare) }
+					}
+					return l
 				}
 				r.received.Store(0)
 				ours := side(measured, scaledCalls(calls))
 				ours.external = strings.HasPrefix(name, "cli")
-				compare(b, ours, side(r.inProcess, scaledCalls(100)))
+				compare(b, ours, side(r.inProcess(), scaledCalls(100)))
 				expect("requests received", r.received.Load(), sends)
 			})
 		}
@@ -122,28 +137,35 @@ func (r *routes) compare(b *testing.B, name string, calls int, measured route) {
 // scaledCalls never grows, since each call may need an item of its own.
 func scaledCalls(n int) int { return min(n, scaled(n)) }
 
-func (r *routes) ids(f *fixture, n int) []string {
-	f.fill(r.size)
-	return f.sample(n)
+func (f *fixture) lend(use func(*fixture)) { use(f) }
+
+func (r *routes) inProcess() route {
+	return route{r.library.lend, func(_ *scope, c command) func(string) int {
+		local := service.Local(r.library.parsec, nil)
+		return func(id string) int { return c.call(local, id) }
+	}}
 }
 
-func (r *routes) inProcess(_ *scope, c command, n int) ([]string, func(string) int) {
-	local := service.Local(r.library.parsec, nil)
-	return r.ids(r.library, n), func(id string) int { return c.call(local, id) }
+func (r *routes) rpc() route {
+	return route{r.served.lend, func(s *scope, c command) func(string) int {
+		remote := own(s, must(service.Dial(r.address, token, "")))
+		return func(id string) int { return c.call(remote, id) }
+	}}
 }
 
-func (r *routes) rpc(s *scope, c command, n int) ([]string, func(string) int) {
-	remote := own(s, must(service.Dial(r.address, token, "")))
-	return r.ids(r.served, n), func(id string) int { return c.call(remote, id) }
+func (r *routes) cliToServer() route {
+	return route{r.served.lend, func(s *scope, c command) func(string) int {
+		return r.cli(s, c, "--server", r.address, "--token", token)
+	}}
 }
 
-func (r *routes) cliToServer(s *scope, c command, n int) ([]string, func(string) int) {
-	return r.ids(r.served, n), r.cli(s, c, "--server", r.address, "--token", token)
-}
-
-func (r *routes) cliToStore(s *scope, c command, n int) (ids []string, run func(string) int) {
-	within(s.ctx, func(s *scope) { ids = r.ids(newFixture(s, r.direct, r.webhook), n) })
-	return ids, r.cli(s, c, "--dlq", r.direct.url(), "--config", r.config)
+func (r *routes) cliToStore(s *scope) route {
+	return route{
+		func(use func(*fixture)) { within(s.ctx, func(s *scope) { use(newFixture(s, r.direct, r.webhook)) }) },
+		func(s *scope, c command) func(string) int {
+			return r.cli(s, c, "--dlq", r.direct.url(), "--config", r.config)
+		},
+	}
 }
 
 func (r *routes) cli(s *scope, c command, flags ...string) func(id string) int {
