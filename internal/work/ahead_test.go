@@ -41,8 +41,8 @@ func TestAheadOverlapsAndKeepsOrder(t *testing.T) {
 func TestAheadMakesOnlyOneValueTooMany(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		made := 0
-		for i := range work.Ahead(slowly(&made)) {
-			if time.Sleep(time.Minute); i == 2 {
+		for i, err := range work.Ahead(slowly(&made)) {
+			if time.Sleep(time.Minute); i == 2 || err != nil {
 				break
 			}
 		}
