@@ -241,6 +241,27 @@ func TestAFailedRemovalRepeatsNothing(t *testing.T) {
 	}
 }
 
+func TestCloseWaitsForNeitherASilentDLQNorAFailingOutbox(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, outbox := newReceiver("orders", nil), &grudgingOutbox{Store: must(memdlq.New())}
+		r.answer = func(_ context.Context, m sink.Message) error {
+			return map[string]error{"bad": sink.Terminal(errDown)}[m.ID]
+		}
+		outbox.down.Store(true)
+		p := open(t, parsec.Options{DLQ: silentStore{must(memdlq.New())}, Outbox: outbox}, r)
+		for _, id := range []string{"good", "bad"} {
+			must(p.Enqueue(t.Context(), "orders", sink.Message{ID: id}))
+		}
+		time.Sleep(time.Minute)
+		start := time.Now()
+		_ = p.Close() // it may say that a store was still busy
+		if took := time.Since(start); took > 10*time.Second {
+			t.Errorf("Close took %s", took)
+		}
+		equal(t, "still in the outbox", must(outbox.Stat(t.Context(), "orders")).Sinks[0].Count, 2)
+	})
+}
+
 func TestAnOutboxWithNoRoomForProgressKeepsRetrying(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newReceiver("orders", errDown)
