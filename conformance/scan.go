@@ -21,6 +21,7 @@ func scanCases() []testCase {
 			ids := append(f.add(batch[:13]), f.add(batch[13:])...)
 			for _, limit := range []int{1, 7, 23, 24, 25} {
 				f.wantRange(dlq.ScanRequest{Limit: limit}, ids)
+				f.wantRange(dlq.ScanRequest{Limit: limit, Room: records(10)[:0]}, ids)
 			}
 		},
 	}, {

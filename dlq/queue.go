@@ -55,6 +55,7 @@ type Queue struct {
 	opts   Options
 	tracer trace.Tracer
 	work   *work.Set
+	spare  sparePages
 	sinks  sync.Map // name to *sinkState
 
 	// detached is for writes that must outlive their caller. Close ends it last.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"sync"
 
 	"github.com/parsec/parsec/internal/work"
 )
@@ -20,6 +21,7 @@ func (q *Queue) pages(ctx context.Context, req ScanRequest) iter.Seq2[[]Record, 
 		// next yields one page, and reports whether to go on.
 		next := func(yield func([]Record, error) bool) bool {
 			var page []Record
+			req.Room = q.spare.take()
 			err := q.once(ctx, "reading items", func(ctx context.Context) (err error) {
 				page, more, err = q.store.Scan(ctx, req)
 				return err
@@ -50,7 +52,7 @@ func (q *Queue) pages(ctx context.Context, req ScanRequest) iter.Seq2[[]Record, 
 	}
 }
 
-// records is pages, a record at a time.
+// records is pages, a record at a time. Each Record is good until the next, and its fields for ever.
 func (q *Queue) records(ctx context.Context, req ScanRequest) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		for page, err := range q.pages(ctx, req) {
@@ -59,9 +61,26 @@ func (q *Queue) records(ctx context.Context, req ScanRequest) iter.Seq2[*Record,
 			}
 			for i := range page {
 				if !yield(&page[i], nil) {
+					q.spare.put(page)
 					return
 				}
 			}
+			q.spare.put(page)
 		}
 	}
+}
+
+// sparePages keeps the slices of pages that have been read, for the next to use.
+type sparePages struct{ pool sync.Pool }
+
+func (s *sparePages) take() []Record {
+	if page, ok := s.pool.Get().(*[]Record); ok {
+		return *page
+	}
+	return nil
+}
+
+func (s *sparePages) put(page []Record) {
+	clear(page)
+	s.pool.Put(new(page[:0]))
 }

@@ -153,6 +153,9 @@ type ScanRequest struct {
 	MaxBytes int
 	// Notes asks for each record's Note. Without it a store may leave them out.
 	Notes bool
+	// Room is empty. The store may append its result to it, which spares an
+	// allocation for each page.
+	Room []Record
 }
 
 // LeaseRequest is the argument of Store.Lease. Either IDs or Next is set.

@@ -127,7 +127,7 @@ func (s *Store) Scan(ctx context.Context, req dlq.ScanRequest) (records []dlq.Re
 		if req.Reverse {
 			walk = q.before(req.Before)
 		}
-		records = make([]dlq.Record, 0, min(int64(req.Limit), q.count))
+		records = slices.Grow(req.Room, int(min(int64(req.Limit), q.count)))
 		size := 0
 		for r := range walk {
 			if r.id.Compare(req.After) <= 0 || !req.Before.IsZero() && r.id.Compare(req.Before) >= 0 {

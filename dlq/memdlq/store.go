@@ -135,7 +135,7 @@ func (s *Store) Scan(ctx context.Context, req dlq.ScanRequest) (records []dlq.Re
 	if req.Reverse {
 		walk = q.log.before(req.Before)
 	}
-	records = make([]dlq.Record, 0, min(req.Limit, int(q.log.count)))
+	records = slices.Grow(req.Room, min(req.Limit, int(q.log.count)))
 	size := 0
 	for r := range walk {
 		if r.ID.Compare(req.After) <= 0 || !req.Before.IsZero() && r.ID.Compare(req.Before) >= 0 {

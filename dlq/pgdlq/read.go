@@ -2,6 +2,7 @@ package pgdlq
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -41,7 +42,7 @@ func (s *Store) Scan(ctx context.Context, req dlq.ScanRequest) (records []dlq.Re
 	}
 	sql := "SELECT * FROM " + s.schema.quoted() + ".scan_records($1,$2,$3,$4,$5,$6,$7,$8,$9)"
 	err = s.query(ctx, "read records", sql, args, func(rows pgx.Rows, _ *pgtype.Map) error {
-		records = make([]dlq.Record, 0, req.Limit)
+		records = slices.Grow(req.Room, req.Limit)
 		for more = false; rows.Next(); {
 			e := entry(rows.RawValues())
 			if more = e[fieldKey] == nil; !more {

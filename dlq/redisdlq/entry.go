@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -152,10 +153,10 @@ func describe(g *dlq.Grant, extra []any) {
 	g.Expired, g.Busy = int(integer(extra[3])), integer(extra[4]) == 1
 }
 
-// records reads an undecoded reply to XRANGE, which go-redis has checked to be
+// records appends an undecoded reply to XRANGE, which go-redis has checked to be
 // whole. The records' Data are parts of it. Decoding it here spares some thirty
 // allocations for each entry.
-func (d *decoder) records(reply []byte) []dlq.Record {
+func (d *decoder) records(records []dlq.Record, reply []byte) []dlq.Record {
 	// length reads a line such as "*3" or "$256".
 	length := func() (n int) {
 		end := 1
@@ -172,7 +173,7 @@ func (d *decoder) records(reply []byte) []dlq.Record {
 		return value
 	}
 	count := length()
-	records := make([]dlq.Record, 0, count)
+	records = slices.Grow(records, count)
 	for range count {
 		length()
 		id, err := dlq.ParseID(string(next()))
@@ -181,7 +182,7 @@ func (d *decoder) records(reply []byte) []dlq.Record {
 			d.fields = append(d.fields, next())
 		}
 		if err == nil {
-			records = records[:len(records)+1]
+			records = append(records, dlq.Record{})
 			d.read(&records[len(records)-1], id)
 		}
 	}

@@ -1,18 +1,17 @@
 package redisdlq
 
 import (
+	"bytes"
 	"io"
 	"slices"
-	"strconv"
+
+	"github.com/parsec/parsec/dlq"
 )
 
-// rawReply takes an undecoded list of entries from go-redis. The records will
-// point into it, so it aims to be made once, at its final size.
+// rawReply takes an undecoded reply from go-redis.
 type rawReply struct {
 	buf  []byte
 	size int // how much of buf is filled
-	// entryBytes is the likely size of an entry.
-	entryBytes int
 }
 
 // extend returns room for n more bytes.
@@ -24,13 +23,7 @@ func (r *rawReply) extend(n int) []byte {
 	return r.buf[r.size-n : r.size]
 }
 
-func (r *rawReply) Write(p []byte) (int, error) {
-	if r.buf == nil && len(p) > 1 && p[0] == '*' {
-		entries, _ := strconv.Atoi(string(p[1:]))
-		r.buf = make([]byte, 16+max(entries, 0)*(r.entryBytes+r.entryBytes/32+1))
-	}
-	return copy(r.extend(len(p)), p), nil
-}
+func (r *rawReply) Write(p []byte) (int, error) { return copy(r.extend(len(p)), p), nil }
 
 // ReadFrom spares io.CopyN, which go-redis calls for each value, a buffer of its own.
 func (r *rawReply) ReadFrom(from io.Reader) (int64, error) {
@@ -40,4 +33,22 @@ func (r *rawReply) ReadFrom(from io.Reader) (int64, error) {
 	}
 	n, err := io.ReadFull(value.R, r.extend(int(value.N)))
 	return int64(n), err
+}
+
+// records decodes a reply to XRANGE, unless it is an error. Their Data is all that
+// is copied, so the reply can be used again.
+func (r *rawReply) records(req *dlq.ScanRequest) (records []dlq.Record, ok bool) {
+	if r.size == 0 || r.buf[0] != '*' {
+		return nil, false
+	}
+	records = (&decoder{sink: req.Sink}).records(req.Room, r.buf[:r.size])
+	parts := make([][]byte, len(records))
+	for i := range records {
+		parts[i] = records[i].Data
+	}
+	all := bytes.Join(parts, nil)
+	for i, part := range parts {
+		records[i].Data, all = all[:len(part):len(part)], all[len(part):]
+	}
+	return records, true
 }

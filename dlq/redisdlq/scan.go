@@ -43,7 +43,7 @@ func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.R
 			last = notesKey
 		}
 		plan = s.scripts.small.call(ctx, keys[:last+1])
-		records, guessed = s.readRaw(ctx, req.Sink, rangeLine(keys, &guess, ""), plan, lookUp)
+		records, guessed = s.readRaw(ctx, req, rangeLine(keys, &guess, ""), plan, lookUp)
 		if !guessed || plan.Err() != nil {
 			s.smallBelow.Delete(req.Sink)
 			return nil, true, nil
@@ -68,7 +68,7 @@ func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.R
 		s.smallBelow.Delete(req.Sink)
 	}
 	if !guessed || !whole {
-		if records, err = s.readRange(ctx, req.Sink, rangeLine(keys, req, stop)); err != nil {
+		if records, err = s.readRange(ctx, req, rangeLine(keys, req, stop)); err != nil {
 			return nil, false, err
 		}
 	}
@@ -114,29 +114,28 @@ func bound(id dlq.ID, mark, none string) string {
 
 // readRaw sends a range command after some calls. It does not say why it failed:
 // go-redis retries, and follows a redirection, only where it decodes the reply.
-func (s *Store) readRaw(ctx context.Context, sink string, line []any, calls ...*call) (records []dlq.Record, ok bool) {
-	reply := &rawReply{entryBytes: int(s.entryBytes.Load())}
+func (s *Store) readRaw(ctx context.Context, req *dlq.ScanRequest, line []any, calls ...*call) ([]dlq.Record, bool) {
+	reply := s.replies.Get().(*rawReply)
+	reply.size = 0
 	err := s.conn.await(ctx, func() error {
 		read := redis.NewRawWriteToCmd(ctx, reply, line...)
 		send(ctx, s.conn.client, calls, read)
 		return read.Err()
 	})
-	if err != nil || reply.size == 0 || reply.buf[0] != '*' {
-		return nil, false
+	if err != nil {
+		return nil, false // the reply may still be in use
 	}
-	if records = (&decoder{sink: sink}).records(reply.buf[:reply.size]); len(records) > 0 {
-		s.entryBytes.Store(int64(min(reply.size/len(records), largeBytes)))
-	}
-	return records, true
+	defer s.replies.Put(reply)
+	return reply.records(req)
 }
 
-func (s *Store) readRange(ctx context.Context, sink string, line []any) ([]dlq.Record, error) {
-	records, ok := s.readRaw(ctx, sink, line)
+func (s *Store) readRange(ctx context.Context, req *dlq.ScanRequest, line []any) ([]dlq.Record, error) {
+	records, ok := s.readRaw(ctx, req, line)
 	if ok {
 		return records, nil
 	}
 	reply, err := s.conn.do(ctx, command(ctx, line...))
-	for _, g := range (&decoder{sink: sink}).grants(reply) {
+	for _, g := range (&decoder{sink: req.Sink}).grants(reply) {
 		records = append(records, g.Record)
 	}
 	return records, err

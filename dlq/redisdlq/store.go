@@ -27,8 +27,7 @@ type Store struct {
 	conn     *conn
 	scripts  scripts
 	registry registry
-	// entryBytes is the mean size of the entries in the last page read.
-	entryBytes atomic.Int64
+	replies  sync.Pool // of *rawReply
 	// smallBelow has, by sink, a dlq.ID below which no record is large.
 	smallBelow sync.Map
 	closed     atomic.Bool
@@ -98,6 +97,7 @@ func open(ctx context.Context, conn *conn, c config) (*Store, error) {
 		conn:     conn,
 		scripts:  newScripts(),
 		registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}},
+		replies:  sync.Pool{New: func() any { return new(rawReply) }},
 	}
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(s.failed(ctx, "opening the store", err), s.Close())
