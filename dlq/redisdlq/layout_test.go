@@ -280,8 +280,10 @@ func testOneRoundTrip(t *testing.T, url string, admin redis.UniversalClient) {
 	s, scan := open(t, url), dlq.ScanRequest{Sink: sinkName, Reverse: true, Limit: 9, MaxBytes: plenty}
 	add(t, s, request(1, 1))
 	ids := add(t, s, request(1, 1))
-	_, _, err := s.Scan(t.Context(), scan)
-	check(t, err)
+	for range 2 { // Redis learns each of Scan's two scripts
+		_, _, err := s.Scan(t.Context(), scan)
+		check(t, err)
+	}
 	before := counter(t, admin, "total_writes_processed")
 	if records, _, err := s.Scan(t.Context(), scan); err != nil || len(records) != 2 || records[0].ID != ids[0] {
 		t.Errorf("Scan = %v, %v", records, err)
