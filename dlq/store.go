@@ -24,8 +24,11 @@ import (
 // outlasts its deadline by much. A call that fails may have taken effect, and
 // is safe to repeat.
 //
-// A store keeps no slice that it is given, and does not touch one that it has
-// returned. It may assume valid sink names, no repeated ids in a batch, and
+// A store whose disk is nearly gone may keep the rest for Remove and for leases
+// by id, and answer ErrOverflow to a Lease by Next or to a Settle that grows a note.
+//
+// A store keeps no slice that it is given. One that it has returned is the
+// caller's, who may overwrite it. A store may assume valid sink names, no repeated ids in a batch, and
 // batches of 1 to MaxBatch. To a call that names a sink, another sink's ids do
 // not exist. Durations run on the store's own clock. After reopening, a lease
 // either still holds or counts as run out.

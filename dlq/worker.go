@@ -116,8 +116,8 @@ func (j *Job) Defer(delay time.Duration) error {
 func (j *Job) Done() error { return j.end(ending{lease: j.lease, remove: true, insist: true}) }
 
 // MoveTo parks the item in another queue. Only if that succeeds is the job
-// ended, by Done, whose error it returns. Further calls, with the same target, are tries of
-// the same Parking.
+// ended, by Done, whose error it returns. Further calls, with the same target,
+// are tries of the same Parking.
 func (j *Job) MoveTo(ctx context.Context, target *Queue) (parked bool, err error) {
 	if j.parking == nil {
 		j.parking = &Parking{q: target, item: j.Item}
