@@ -32,144 +32,124 @@ linters:
       require-explanation: true
       require-specific: true
 
-    # The import table. A rule denies the whole module, then allows what its
-    # package builds on; the longest matching prefix decides, and $ ends a path.
-    # Tests may import anything.
+    # Imports run one way; docs/architecture.md has the table. A rule denies the
+    # whole module, then allows what its folder builds on. The longest matching
+    # prefix decides, and $ ends a path. Tests may import anything.
     depguard:
       rules:
-        leaves:
-          list-mode: lax
-          files:
-            - "${config-path}/internal/**"
-            - "!${config-path}/internal/dispatch/**"
-            - "!${config-path}/internal/cli/**"
-            - "!${config-path}/internal/config/**"
-            - "!${config-path}/internal/faults/**"
-            - "!${config-path}/internal/storetest/**"
-            - "!${config-path}/internal/service/**"
-            - "!$test"
-          allow:
-            - &errcode github.com/parsec/parsec/internal/errcode
-          deny:
-            - pkg: &module github.com/parsec/parsec
-              desc: a leaf imports nothing from this module but the error codes
         sink:
           list-mode: lax
           files: ["${config-path}/sink/**", "!$test"]
           allow:
-            - &leaves github.com/parsec/parsec/internal/
+            - &internal github.com/parsec/parsec/internal/
             - &sink github.com/parsec/parsec/sink$
           deny:
-            - pkg: *module
-              desc: sinks build on sink and leaves only
+            - pkg: &module github.com/parsec/parsec
+              desc: a sink builds on sink and the leaves of internal
         retrier:
           list-mode: lax
           files: ["${config-path}/retrier/**", "!$test"]
-          allow: [*leaves, *sink]
+          allow: [*internal, *sink]
           deny:
             - pkg: *module
-              desc: retrier builds on sink only and knows no DLQ
-        dlq-stores-and-their-users:
+              desc: retrier builds on sink, and knows no DLQ
+        dlq:
           list-mode: lax
-          files:
-            - "${config-path}/dlq/**"
-            - "${config-path}/consumer/**"
-            - "${config-path}/internal/dispatch/**"
-            - "!$test"
+          files: ["${config-path}/dlq/*.go", "!$test"]
           allow:
-            - *leaves
+            - *internal
             - *sink
             - &retrier github.com/parsec/parsec/retrier$
-            - &dlq github.com/parsec/parsec/dlq$
           deny:
             - pkg: *module
-              desc: this package builds on sink, retrier, dlq and leaves only
-        conformance:
-          list-mode: strict
-          files: ["${config-path}/conformance/**", "!$test"]
-          allow: [$gostd, *leaves, *sink, *retrier, *dlq]
-        root-service-and-admin:
+              desc: dlq builds on sink and retrier, and knows no outbox
+        contracts-and-their-users:
+          list-mode: lax
+          files:
+            - "${config-path}/outbox/**"
+            - "${config-path}/conformance/**"
+            - "${config-path}/consumer/**"
+            - "${config-path}/internal/**"
+            - "!${config-path}/internal/service/**"
+            - "!${config-path}/internal/rpc/**"
+            - "!$test"
+          allow:
+            - *internal
+            - *sink
+            - *retrier
+            - &dlq github.com/parsec/parsec/dlq$
+            - &outbox github.com/parsec/parsec/outbox$
+          deny:
+            - pkg: *module
+              desc: this folder builds on sink, retrier and the two contracts, and knows no store
+        stores:
+          list-mode: lax
+          files: ["${config-path}/dlq/*dlq/**", "!$test"]
+          allow: [*internal, *sink, *retrier, *outbox, &stores github.com/parsec/parsec/dlq]
+          deny:
+            - pkg: *module
+              desc: a store builds on the two contracts
+        wiring-service-and-admin:
           list-mode: lax
           files:
             - "${config-path}/*.go"
             - "${config-path}/internal/service/**"
+            - "${config-path}/internal/rpc/**"
             - "${config-path}/admin/**"
             - "!$test"
           allow:
-            - *leaves
+            - *internal
             - *sink
             - *retrier
-            - &dlq-packages github.com/parsec/parsec/dlq
-            - &root github.com/parsec/parsec$
-            - &proto github.com/parsec/parsec/proto
-            - &admin github.com/parsec/parsec/admin
+            - *outbox
+            - *stores
+            - github.com/parsec/parsec$
+            - github.com/parsec/parsec/proto
+            - github.com/parsec/parsec/admin
           deny:
             - pkg: *module
-              desc: the root wires stores and dispatch; service and admin build on the root
-        library-avoids-the-binary:
-          list-mode: lax
-          files:
-            - "${config-path}/*.go"
-            - "${config-path}/admin/**"
-            - "${config-path}/sink/**"
-            - "${config-path}/retrier/**"
-            - "${config-path}/dlq/**"
-            - "${config-path}/conformance/**"
-            - "${config-path}/consumer/**"
-            - "${config-path}/internal/dispatch/**"
-            - "${config-path}/internal/service/**"
-            - "!$test"
-          deny:
-            - pkg: &cli github.com/parsec/parsec/internal/cli
-            - pkg: &config github.com/parsec/parsec/internal/config
-            - pkg: &faults github.com/parsec/parsec/internal/faults
-            - pkg: &storetest github.com/parsec/parsec/internal/storetest
-            - pkg: &testserver github.com/parsec/parsec/internal/testserver
-            - pkg: github.com/testcontainers
-        not-leaves:
+              desc: the library imports nothing of the binary or the tests
+        # The upper parts of internal are for the wiring and what stands on it.
+        beneath-the-wiring:
           list-mode: lax
           files:
             - "${config-path}/sink/**"
             - "${config-path}/retrier/**"
             - "${config-path}/dlq/**"
+            - "${config-path}/outbox/**"
             - "${config-path}/conformance/**"
             - "${config-path}/consumer/**"
             - "!$test"
           deny:
-            - pkg: &dispatch github.com/parsec/parsec/internal/dispatch
-            - pkg: &service github.com/parsec/parsec/internal/service
-        # Each driver stays with its own store, and out of everything beneath.
+            - pkg: github.com/parsec/parsec/internal/delivery
+            - pkg: github.com/parsec/parsec/internal/service
+            - pkg: github.com/parsec/parsec/internal/rpc
+        # Each driver stays with its own store, so a program builds only those it uses.
         redis-driver:
           list-mode: lax
           files:
             - "${config-path}/sink/**"
             - "${config-path}/retrier/**"
             - "${config-path}/dlq/**"
+            - "${config-path}/outbox/**"
             - "${config-path}/conformance/**"
             - "${config-path}/internal/**"
-            - "!${config-path}/internal/cli/**"
-            - "!${config-path}/internal/config/**"
-            - "!${config-path}/internal/faults/**"
-            - "!${config-path}/internal/testserver/**"
             - "!${config-path}/dlq/redisdlq/**"
-            - "!${config-path}/internal/redisurl/**"
+            - "!${config-path}/internal/redis*/**"
             - "!$test"
           deny:
             - pkg: github.com/redis/go-redis
-            - pkg: &redisurl github.com/parsec/parsec/internal/redisurl
+            - pkg: github.com/parsec/parsec/internal/redis
         postgres-driver:
           list-mode: lax
           files:
             - "${config-path}/sink/**"
             - "${config-path}/retrier/**"
             - "${config-path}/dlq/**"
+            - "${config-path}/outbox/**"
             - "${config-path}/conformance/**"
-            - "${config-path}/internal/**"
-            - "!${config-path}/internal/cli/**"
-            - "!${config-path}/internal/config/**"
-            - "!${config-path}/internal/faults/**"
-            - "!${config-path}/internal/testserver/**"
             - "${config-path}/consumer/**"
+            - "${config-path}/internal/**"
             - "!${config-path}/dlq/pgdlq/**"
             - "!$test"
           deny:
@@ -181,13 +161,10 @@ linters:
             - "${config-path}/sink/**"
             - "${config-path}/retrier/**"
             - "${config-path}/dlq/**"
+            - "${config-path}/outbox/**"
             - "${config-path}/conformance/**"
-            - "${config-path}/internal/**"
-            - "!${config-path}/internal/cli/**"
-            - "!${config-path}/internal/config/**"
-            - "!${config-path}/internal/faults/**"
-            - "!${config-path}/internal/testserver/**"
             - "${config-path}/consumer/**"
+            - "${config-path}/internal/**"
             - "!${config-path}/dlq/boltdlq/**"
             - "!$test"
           deny:

@@ -21,7 +21,7 @@ test: servers
 
 test-containers: servers
 	PARSEC_TEST_SERVERS=container go test -count 1 -timeout 10m -run '^Test(Conformance|SharedServersAnswer)$$' \
-		./internal/testserver ./dlq/redisdlq ./dlq/pgdlq
+		./test/testserver ./dlq/redisdlq ./dlq/pgdlq
 
 lint: bin/golangci-lint bin/actionlint
 	for module in $(MODULES); do (cd $$module && "$(CURDIR)/bin/golangci-lint" run ./...) || exit; done
@@ -40,13 +40,13 @@ bench: servers
 	go -C bench run .
 
 faults: servers
-	go run ./internal/faults
+	go run ./test/faults
 
 faults-short: servers
-	go run ./internal/faults -short
+	go run ./test/faults -short
 
 soak: servers
-	go run ./internal/faults -soak
+	go run ./test/faults -soak
 
 dist:
 	scripts/dist.sh dist $(VERSION) $(TARGETS)

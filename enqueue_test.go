@@ -17,9 +17,9 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/memdlq"
-	"github.com/parsec/parsec/internal/storetest/brokenstore"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/brokenstore"
 )
 
 func sharedStores() parsec.Options {

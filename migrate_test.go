@@ -10,8 +10,8 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // withoutIDs is all that p holds, with each id replaced by its order of appearance.

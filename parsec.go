@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/dispatch"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/work"
@@ -78,7 +79,7 @@ func (p *Parsec) wire(opts *Options) (err error) {
 	}
 	for _, s := range opts.Sinks {
 		name := s.Name()
-		policy := opts.PerSinkRetry[name].Or(opts.SinkRetry).WithDefaults()
+		policy := retrier.Config(attempt.Policy(opts.PerSinkRetry[name]).Or(attempt.Policy(opts.SinkRetry)).WithDefaults())
 		if own, ok := s.(*retrier.Retrier); ok {
 			s, policy = own.Sink(), own.Config()
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/parsec/parsec/dlq/pgdlq"
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func startPostgres(s *scope) backend { return postgresAt(s, testserver.OwnPostgres(s).URL) }

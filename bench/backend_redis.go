@@ -7,7 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/dlq/redisdlq"
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 const redisDatabases = 16

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // BenchmarkSlowStore repeats the main comparisons where a round trip or a commit costs more.

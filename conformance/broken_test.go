@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/storetest/brokenstore"
+	"github.com/parsec/parsec/test/brokenstore"
 )
 
 // broken is a store with one fault, the case that must catch it, and words

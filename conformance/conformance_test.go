@@ -7,7 +7,7 @@ import (
 	"testing/synctest"
 
 	"github.com/parsec/parsec/conformance"
-	"github.com/parsec/parsec/internal/storetest/brokenstore"
+	"github.com/parsec/parsec/test/brokenstore"
 )
 
 func TestSoundStorePasses(t *testing.T) {

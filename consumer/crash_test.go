@@ -19,8 +19,8 @@ import (
 
 	"github.com/parsec/parsec/consumer"
 	"github.com/parsec/parsec/internal/redisurl"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 const (

@@ -18,10 +18,10 @@ import (
 	"github.com/parsec/parsec/dlq/memdlq"
 	"github.com/parsec/parsec/dlq/pgdlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
-	"github.com/parsec/parsec/internal/storetest/brokenstore"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/brokenstore"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func parked(tb testing.TB, q *dlq.Queue, name string) dlq.Item {

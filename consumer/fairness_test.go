@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/consumer"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func TestNothingStarves(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 
 	"github.com/parsec/parsec/consumer"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // expectHeldBack checks what follows when the dead letter of the one message cannot be written.

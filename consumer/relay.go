@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -73,7 +74,7 @@ func (c *Consumer) Relay(cfg RelayConfig) *Subscription {
 	setUnlessZero(s.DeadLetter, cfg.DeadLetter)
 	if cfg.Backoff != nil {
 		s.require(!s.claims(), "backoff has no effect in %s mode, which retries after min_idle; remove it, or set mode to copy", s.mode)
-		policy = cfg.Backoff.Or(policy)
+		policy = retrier.Config(attempt.Policy(*cfg.Backoff).Or(attempt.Policy(policy)))
 	}
 	s.require(!cfg.Drop || cfg.DeadLetter == "", "both drop and the dead-letter name %q are set; choose one", cfg.DeadLetter)
 	if !cfg.Drop && cfg.DeadLetter == "" {

@@ -10,6 +10,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -109,7 +110,7 @@ func (s *Subscription) judge(d *delivery, err error) verdict {
 		d.reason = retrier.Crashed
 	case errors.Is(err, errPanic):
 		d.reason, hopeless = retrier.Panic, false
-	case s.backoff.Terminal(err):
+	case (*attempt.Policy)(&s.backoff).Terminal(err):
 		d.reason = retrier.Terminal
 	default:
 		d.reason, hopeless = retrier.Exhausted, false

@@ -17,9 +17,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/consumer"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func awkwardMessage() sink.Message {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/parsec/parsec/consumer"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func TestSources(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -69,7 +70,7 @@ type Subscription struct {
 func newSubscription(c *Consumer, source Source, h Handler) *Subscription {
 	return &Subscription{
 		consumer: c, source: source, handler: h,
-		concurrency: 1, minIdle: defaultMinIdle, backoff: retrier.Config{}.WithDefaults(),
+		concurrency: 1, minIdle: defaultMinIdle, backoff: retrier.Config(attempt.Policy{}.WithDefaults()),
 	}
 }
 
@@ -150,7 +151,7 @@ func (s *Subscription) BatchSize(n int) *Subscription {
 func (s *Subscription) Backoff(cfg retrier.Config) *Subscription {
 	err := cfg.Validate()
 	s.require(err == nil, "%w", err)
-	s.backoff = cfg.WithDefaults()
+	s.backoff = retrier.Config(attempt.Policy(cfg).WithDefaults())
 	return s
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -128,7 +129,7 @@ func (rec *recovery) endpoint(ctx context.Context, record *Record) string {
 
 // probe tries, for each endpoint not yet probed, its first item past the cursor.
 func (rec *recovery) probe(ctx context.Context, r *retrier.Retrier, after map[string]ID) error {
-	once, err := retrier.New(r, retrier.Config{MaxAttempts: 1}.Or(r.Config()))
+	once, err := retrier.New(r, retrier.Config(attempt.Policy{MaxAttempts: 1}.Or(attempt.Policy(r.Config()))))
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -72,7 +73,7 @@ func TestBulkReplayStopsWhenTheSinkIsStillDown(t *testing.T) {
 	}{
 		{errDown, false, "matched 1500 delivered 0 failed 10 skipped 0 sink_down"},
 		{sink.Terminal(errDown), false, "matched 1500 delivered 0 failed 100 skipped 0 sink_down"},
-		{&retrier.Refusal{Reason: retrier.CircuitOpen, Err: errDown}, false, "matched 1500 delivered 0 failed 0 skipped 1 sink_down"},
+		{&attempt.Refusal{Reason: retrier.CircuitOpen, Err: errDown}, false, "matched 1500 delivered 0 failed 0 skipped 1 sink_down"},
 		{errDown, true, "matched 1500 delivered 0 failed 1500 skipped 0 "},
 	} {
 		f := newFixture(t)

@@ -10,8 +10,8 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/memdlq"
-	"github.com/parsec/parsec/internal/storetest/brokenstore"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/brokenstore"
 )
 
 // parkings are messages whose ids are their places.

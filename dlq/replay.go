@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/retrier"
 )
@@ -135,7 +136,7 @@ func (t *replay) inconclusive() bool {
 
 // refusedByAll reports whether a guard is turning away all the sink's messages.
 func (t *replay) refusedByAll() bool {
-	refusal, ok := errors.AsType[*retrier.Refusal](t.failure.Stop)
+	refusal, ok := errors.AsType[*attempt.Refusal](t.failure.Stop)
 	return ok && !refusal.Partial
 }
 

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/retrier"
 )
@@ -31,8 +32,8 @@ func TestInvalidConfigNamesTheField(t *testing.T) {
 }
 
 func TestUnsetFieldsComeFromTheOtherConfigThenTheDefaults(t *testing.T) {
-	shared := retrier.Config{MaxAttempts: 2, BaseBackoff: time.Minute, JitterFraction: 0.5, IsTerminal: func(error) bool { return true }}
-	got := retrier.Config{MaxAttempts: 8, JitterFraction: retrier.NoJitter}.Or(shared).WithDefaults()
+	shared := attempt.Policy{MaxAttempts: 2, BaseBackoff: time.Minute, JitterFraction: 0.5, IsTerminal: func(error) bool { return true }}
+	got := attempt.Policy{MaxAttempts: 8, JitterFraction: retrier.NoJitter}.Or(shared).WithDefaults()
 	if got.MaxAttempts != 8 || got.JitterFraction != retrier.NoJitter || got.BaseBackoff != time.Minute ||
 		got.MaxBackoff != 30*time.Second || got.MaxRetryAfter != 5*time.Minute || !got.Terminal(errDown) {
 		t.Errorf("got %+v", got)

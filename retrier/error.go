@@ -1,34 +1,39 @@
 package retrier
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/parsec/parsec/internal/attempt"
 )
 
 // Reason says why the attempts on a message ended.
-type Reason string
+type Reason = attempt.Reason
 
 // The reasons.
 const (
-	Exhausted   Reason = "exhausted"    // no attempts were left, or the receiver asked for too long a wait
-	Terminal    Reason = "terminal"     // no retry can cure the error
-	Interrupted Reason = "interrupted"  // the caller gave up, or the process is stopping
-	Panic       Reason = "panic"        // the sink panicked
-	Crashed     Reason = "crashed"      // the message kept killing the process that sent it
-	CircuitOpen Reason = "circuit_open" // the sink's breaker was open
+	Exhausted   = attempt.Exhausted   // no attempts were left, or the receiver asked for too long a wait
+	Terminal    = attempt.Terminal    // no retry can cure the error
+	Interrupted = attempt.Interrupted // the caller gave up, or the process is stopping
+	Panic       = attempt.Panic       // the sink panicked
+	Crashed     = attempt.Crashed     // the message kept killing the process that sent it
+	CircuitOpen = attempt.CircuitOpen // the sink's breaker was open
 )
 
 // MaxHistory is the number of attempts that a history keeps: the first and the newest.
 const MaxHistory = 32
 
-// Attempt is one failed call of a sink.
+// Attempt is one call of a sink.
 type Attempt struct {
-	At    time.Time `json:"at"` // when it failed
-	Error string    `json:"error"`
+	At time.Time `json:"at"` // when it ended
+	// Error is empty if the message was delivered.
+	Error    string        `json:"error"`
+	Duration time.Duration `json:"duration_ns,omitempty"`
+	// Status and Answer are what the receiver said, if the sink recorded it. A
+	// failure's answer is part of its Error.
+	Status int    `json:"status,omitempty"`
+	Answer string `json:"answer,omitempty"`
 }
 
 // Error is how a Retrier gives up.
@@ -38,7 +43,8 @@ type Error struct {
 	History  []Attempt
 	// Err is the sink's last error, or nil if no attempt was made.
 	Err error
-	// Stop is what cut the attempts short: the context's error, or a *Refusal.
+	// Stop is what cut the attempts short: the context's error, or the refusal of a
+	// breaker, limit or pause.
 	Stop error
 }
 
@@ -71,35 +77,4 @@ func (e *Error) Error() string {
 // Unwrap returns Err and Stop.
 func (e *Error) Unwrap() []error {
 	return slices.DeleteFunc([]error{e.Err, e.Stop}, func(err error) bool { return err == nil })
-}
-
-// Refusal is returned, unwrapped, by a guard in front of a sink, such as a
-// circuit breaker, that did not let a message through. It ends the attempts
-// and does not count as one.
-type Refusal struct {
-	Reason Reason
-	// Wait is how long the guard expects to go on refusing.
-	Wait time.Duration
-	// Partial is set if the guard may still admit the sink's other messages.
-	Partial bool
-	Err     error
-}
-
-func (r *Refusal) Error() string { return r.Err.Error() }
-
-// Unwrap returns Err.
-func (r *Refusal) Unwrap() error { return r.Err }
-
-type panicError struct{ text string }
-
-func (e panicError) Error() string { return "panic: " + e.text }
-
-func isPanic(err error) bool {
-	_, ok := errors.AsType[panicError](err)
-	return ok
-}
-
-func isPermanent(err error) bool {
-	_, ok := errors.AsType[*backoff.PermanentError](err)
-	return ok
 }

@@ -3,17 +3,17 @@ package retrier
 
 import (
 	"context"
-	"fmt"
 	"time"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/sink"
 )
 
 // Retrier is a sink that retries another. It is safe for concurrent use.
 type Retrier struct {
-	sink sink.Sink
-	cfg  Config
+	sink   sink.Sink
+	policy attempt.Policy
 	// fillID is set if the sink shows ids to its receiver. Other sinks are
 	// spared the cost of making one.
 	fillID bool
@@ -35,7 +35,7 @@ func New(s sink.Sink, cfg Config) (*Retrier, error) {
 		s = inner.sink
 	}
 	sender, ok := s.(interface{ SendsID() bool })
-	return &Retrier{sink: s, cfg: cfg.WithDefaults(), fillID: ok && sender.SendsID()}, nil
+	return &Retrier{sink: s, policy: attempt.Policy(cfg).WithDefaults(), fillID: ok && sender.SendsID()}, nil
 }
 
 // Name is the wrapped sink's name.
@@ -45,12 +45,12 @@ func (r *Retrier) Name() string { return r.sink.Name() }
 func (r *Retrier) Sink() sink.Sink { return r.sink }
 
 // Config returns the policy, with its defaults filled in.
-func (r *Retrier) Config() Config { return r.cfg }
+func (r *Retrier) Config() Config { return Config(r.policy) }
 
 // Send delivers m, or returns an *Error.
 func (r *Retrier) Send(ctx context.Context, m sink.Message) error {
 	r.identify(&m)
-	if err := Once(ctx, r.sink, &m); err != nil {
+	if err := attempt.Once(ctx, r.sink, &m); err != nil {
 		if _, failure := r.retry(ctx, &m, err); failure != nil {
 			return failure
 		}
@@ -62,7 +62,7 @@ func (r *Retrier) Send(ctx context.Context, m sink.Message) error {
 // is nil if m was delivered.
 func (r *Retrier) Deliver(ctx context.Context, m sink.Message) (attempts int, failure *Error) {
 	r.identify(&m)
-	if err := Once(ctx, r.sink, &m); err != nil {
+	if err := attempt.Once(ctx, r.sink, &m); err != nil {
 		return r.retry(ctx, &m, err)
 	}
 	return 1, nil
@@ -74,33 +74,17 @@ func (r *Retrier) identify(m *sink.Message) {
 	}
 }
 
-// Once makes a single attempt, and turns a panic into a terminal error. A sink
-// that calls runtime.Goexit ends the calling goroutine, as Go allows no other way.
-func Once(ctx context.Context, s sink.Sink, m *sink.Message) (err error) {
-	returned := false
-	defer func() {
-		if !returned {
-			err = panicError{fmt.Sprint(recover())}
-		}
-	}()
-	if err = s.Send(ctx, *m); err != nil {
-		_ = err.Error() // a nil pointer in an error panics here, and not in whoever records it
-	}
-	returned = true
-	return err
-}
-
 // retry takes over after a first attempt that failed with err.
 func (r *Retrier) retry(ctx context.Context, m *sink.Message, err error) (int, *Error) {
-	failure := &Error{}
-	for ; err != nil; err = Once(ctx, r.sink, m) {
+	failure, began := &Error{}, time.Now()
+	for ; err != nil; err = attempt.Once(ctx, r.sink, m) {
 		//nolint:errorlint // A wrapped refusal is some other sink's, met during a real attempt.
-		if refusal, ok := err.(*Refusal); ok {
+		if refusal, ok := err.(*attempt.Refusal); ok {
 			failure.Reason, failure.Stop = refusal.Reason, refusal
 			return failure.Attempts, failure
 		}
 		failure.Record(err)
-		if failure.Reason = r.wait(ctx, failure.Attempts, err); failure.Reason != "" {
+		if failure.Reason = r.wait(ctx, attempt.Failure{Err: err, Charged: failure.Attempts - 1, Age: time.Since(began)}); failure.Reason != "" {
 			failure.Stop = ctx.Err()
 			return failure.Attempts, failure
 		}
@@ -108,16 +92,17 @@ func (r *Retrier) retry(ctx context.Context, m *sink.Message, err error) (int, *
 	return failure.Attempts + 1, nil
 }
 
-// wait sleeps until the attempt after number n is due, or says why there is none.
-func (r *Retrier) wait(ctx context.Context, n int, err error) Reason {
-	wait, reason := r.cfg.Next(n, err)
+// wait sleeps until the next attempt is due, or says why there is none.
+func (r *Retrier) wait(ctx context.Context, f attempt.Failure) Reason {
+	verdict := r.policy.Judge(attempt.Rules{}, f)
+	wait, reason := verdict.Wait, verdict.Reason
 	if ctx.Err() != nil && (reason == "" || reason == Exhausted) {
 		return Interrupted
 	}
 	if reason != "" {
 		return reason
 	}
-	if hint, ok := sink.RetryDelay(err); ok {
+	if hint, ok := sink.RetryDelay(f.Err); ok {
 		if deadline, ok := ctx.Deadline(); ok && hint > time.Until(deadline) {
 			return Exhausted
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"go.uber.org/goleak"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -43,7 +44,7 @@ func (s *script) Send(context.Context, sink.Message) error {
 
 func wrap(tb testing.TB, s sink.Sink, cfg retrier.Config) *retrier.Retrier {
 	tb.Helper()
-	r, err := retrier.New(s, cfg.Or(retrier.Config{JitterFraction: retrier.NoJitter}))
+	r, err := retrier.New(s, retrier.Config(attempt.Policy(cfg).Or(attempt.Policy{JitterFraction: retrier.NoJitter})))
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -191,7 +192,7 @@ func TestHistoryKeepsTheFirstAndNewestAttempts(t *testing.T) {
 
 func TestRefusalEndsTheAttemptsAndIsNotOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		refusal := &retrier.Refusal{Reason: retrier.CircuitOpen, Err: errors.New("open")}
+		refusal := &attempt.Refusal{Reason: retrier.CircuitOpen, Err: errors.New("open")}
 		for want, errs := range [][]error{{refusal}, {errDown, refusal}} {
 			attempts, failure := wrap(t, &script{errs: errs}, retrier.Config{}).Deliver(t.Context(), sink.Message{})
 			if attempts != want || failure.Reason != retrier.CircuitOpen || !errors.Is(failure, refusal) || !errors.Is(failure.Cause(), errs[0]) {

@@ -19,7 +19,9 @@ func IsTerminal(err error) bool {
 	return ok
 }
 
-// RetryAfter marks err as one to retry no sooner than after d. RetryAfter(nil, d) is nil.
+// RetryAfter marks err as the receiver's request to slow down: it is retried no
+// sooner than after d, which is zero if the receiver named no wait. The outbox
+// charges such a message no attempt. RetryAfter(nil, d) is nil.
 func RetryAfter(err error, d time.Duration) error {
 	if err == nil {
 		return nil

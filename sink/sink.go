@@ -7,7 +7,7 @@ import (
 	"crypto/rand"
 )
 
-// Message is what a Sink delivers. Every field may hold any bytes.
+// Message is what a Sink delivers. Every field but Tenant and OrderKey may hold any bytes.
 type Message struct {
 	// ID is the same on every retry and replay, so a receiver can spot a
 	// repeat. Parsec generates one if it is empty.
@@ -18,6 +18,13 @@ type Message struct {
 	Subject   string
 	Body      []byte
 	Headers   map[string]string
+	// Tenant names whose message it is, in up to 256 bytes of text. The outbox
+	// keeps one tenant's trouble from delaying the others. Left empty, it is
+	// made from the recipient.
+	Tenant string
+	// OrderKey, if set, has the enqueued messages that share it, and their sink
+	// and tenant, sent one at a time in the order accepted.
+	OrderKey string
 }
 
 // Sink delivers messages to one kind of destination.

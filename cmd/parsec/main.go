@@ -9,7 +9,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
-	"github.com/parsec/parsec/internal/cli"
+	"github.com/parsec/parsec/cmd/parsec/internal/cli"
 )
 
 // version is set by -ldflags "-X main.version=…".

@@ -26,7 +26,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"parsec": main}) }

@@ -18,7 +18,7 @@ import (
 
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/storetest"
+	"github.com/parsec/parsec/test/storetest"
 )
 
 func harness() conformance.Harness {

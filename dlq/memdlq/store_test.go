@@ -10,7 +10,7 @@ import (
 
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/storetest"
+	"github.com/parsec/parsec/test/storetest"
 )
 
 // harness stands in for reopening with further handles on the same data.

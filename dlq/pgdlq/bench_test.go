@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // BenchmarkPark compares Queue.Park with one prepared INSERT for each message,

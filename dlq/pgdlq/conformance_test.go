@@ -7,8 +7,8 @@ import (
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/pgdlq"
-	"github.com/parsec/parsec/internal/storetest"
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/storetest"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // harness opens stores on a pool with pgx's default settings, which connects to url.

@@ -13,8 +13,8 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/pgdlq"
-	"github.com/parsec/parsec/internal/faults/rig"
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/faults/rig"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func TestFaults(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
-	"github.com/parsec/parsec/internal/testserver"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // timed shares n calls of op among some goroutines.

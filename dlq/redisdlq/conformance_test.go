@@ -7,8 +7,8 @@ import (
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
-	"github.com/parsec/parsec/internal/storetest"
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/storetest"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func harness(url string, opts ...redisdlq.Option) conformance.Harness {

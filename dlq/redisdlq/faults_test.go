@@ -15,7 +15,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // proxy stands before a server. From a call of mute until unmute it drops the

@@ -13,7 +13,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
-	"github.com/parsec/parsec/internal/testserver"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 // snapshot is every key and its value.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 )
@@ -48,7 +49,8 @@ func (l *lane) deliver(ctx context.Context, job *dlq.Job, alone bool) error {
 		end("")
 		return l.insist(ctx, job, job.Done())
 	}
-	wait, reason := l.gate.retry.Next(item.Attempts+1, err)
+	verdict := l.gate.retry.Judge(attempt.Rules{}, attempt.Failure{Err: err, Charged: item.Attempts})
+	wait, reason := verdict.Wait, verdict.Reason
 	if ctx.Err() != nil {
 		end(retrier.Interrupted)
 		return job.Defer(0) // a clean stop charges no attempt

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sony/gobreaker/v2"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -54,7 +55,7 @@ func (es *endpoints) allWell() bool { return es.count.Load() == 0 }
 
 // check refuses an endpoint that is paused or whose breaker is open. With
 // enter it takes the breaker's leave, and the result must be reported.
-func (es *endpoints) check(key string, enter bool) (verdict func(error), _ *retrier.Refusal) {
+func (es *endpoints) check(key string, enter bool) (verdict func(error), _ *attempt.Refusal) {
 	es.mu.Lock()
 	defer es.mu.Unlock()
 	e := es.troubled[key]
@@ -65,11 +66,11 @@ func (es *endpoints) check(key string, enter bool) (verdict func(error), _ *retr
 	switch {
 	case state == gobreaker.StateOpen:
 		wait := max(time.Until(e.openedAt.Add(es.limits.BreakerProbeAfter)), pause, time.Millisecond)
-		return nil, &retrier.Refusal{Reason: retrier.CircuitOpen, Wait: wait, Err: errCircuitOpen}
+		return nil, &attempt.Refusal{Reason: retrier.CircuitOpen, Wait: wait, Err: errCircuitOpen}
 	case e.probing:
-		return nil, &retrier.Refusal{Reason: retrier.CircuitOpen, Wait: min(time.Second, es.limits.BreakerProbeAfter), Err: errCircuitOpen}
+		return nil, &attempt.Refusal{Reason: retrier.CircuitOpen, Wait: min(time.Second, es.limits.BreakerProbeAfter), Err: errCircuitOpen}
 	case pause > 0:
-		return nil, &retrier.Refusal{Reason: retrier.Exhausted, Wait: pause, Err: errPaused}
+		return nil, &attempt.Refusal{Reason: retrier.Exhausted, Wait: pause, Err: errPaused}
 	case enter && state == gobreaker.StateHalfOpen:
 		verdict, _ = e.breaker.Allow() // there is room, since nobody is probing
 		e.probing = verdict != nil

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -32,7 +33,7 @@ type Limits struct {
 type Gate struct {
 	sink      sink.Sink
 	router    sink.Router // nil if the sink has one endpoint
-	retry     retrier.Config
+	retry     attempt.Policy
 	limits    Limits
 	limiter   *rate.Limiter
 	slots     chan struct{}
@@ -42,7 +43,7 @@ type Gate struct {
 
 // NewGate guards s, whose retry policy says which of its errors are terminal.
 func NewGate(s sink.Sink, retry retrier.Config, limits Limits, logger *slog.Logger) *Gate {
-	g := &Gate{sink: s, retry: retry, limits: limits, endpoints: newEndpoints(limits, logger.With("sink", s.Name()))}
+	g := &Gate{sink: s, retry: attempt.Policy(retry), limits: limits, endpoints: newEndpoints(limits, logger.With("sink", s.Name()))}
 	if router, ok := s.(sink.Router); ok && router.Routes() {
 		g.router = router
 	}
@@ -73,10 +74,10 @@ func (g *Gate) Endpoint(ctx context.Context, m sink.Message) (key string) {
 }
 
 // Send makes one attempt. It waits out a pause if the caller can, and returns
-// a *retrier.Refusal in place of an attempt that it does not make.
+// a *attempt.Refusal in place of an attempt that it does not make.
 func (g *Gate) Send(ctx context.Context, m sink.Message) error {
 	var waited time.Duration // other callers can renew a pause, so it is the sum that is bounded
-	return g.send(ctx, &m, func(r *retrier.Refusal) bool {
+	return g.send(ctx, &m, func(r *attempt.Refusal) bool {
 		deadline, bounded := ctx.Deadline()
 		waited += r.Wait
 		return r.Reason != retrier.CircuitOpen && waited <= g.retry.MaxRetryAfter && (!bounded || r.Wait < time.Until(deadline))
@@ -87,11 +88,11 @@ func (g *Gate) Send(ctx context.Context, m sink.Message) error {
 // callers that would count a refusal as an attempt.
 func (g *Gate) Patient() sink.Sink {
 	return sink.Func(g.Name(), func(ctx context.Context, m sink.Message) error {
-		return g.send(ctx, &m, func(*retrier.Refusal) bool { return true })
+		return g.send(ctx, &m, func(*attempt.Refusal) bool { return true })
 	})
 }
 
-func (g *Gate) send(ctx context.Context, m *sink.Message, worthWaiting func(*retrier.Refusal) bool) error {
+func (g *Gate) send(ctx context.Context, m *sink.Message, worthWaiting func(*attempt.Refusal) bool) error {
 	for {
 		p, refusal := g.admit(ctx, m)
 		switch {
@@ -114,7 +115,7 @@ type pass struct {
 
 // admit waits for the sink's limits, and refuses at once if m's endpoint is
 // paused or its breaker is open.
-func (g *Gate) admit(ctx context.Context, m *sink.Message) (p pass, refusal *retrier.Refusal) {
+func (g *Gate) admit(ctx context.Context, m *sink.Message) (p pass, refusal *attempt.Refusal) {
 	if g.slots != nil || g.limiter != nil {
 		if refusal = g.checkEndpoint(ctx, m, &p, false); refusal != nil {
 			return p, refusal
@@ -129,7 +130,7 @@ func (g *Gate) admit(ctx context.Context, m *sink.Message) (p pass, refusal *ret
 	return p, refusal
 }
 
-func (g *Gate) checkEndpoint(ctx context.Context, m *sink.Message, p *pass, enter bool) (refusal *retrier.Refusal) {
+func (g *Gate) checkEndpoint(ctx context.Context, m *sink.Message, p *pass, enter bool) (refusal *attempt.Refusal) {
 	if g.endpoints.allWell() {
 		return nil
 	}
@@ -146,7 +147,7 @@ func (g *Gate) route(ctx context.Context, m *sink.Message, p *pass) {
 	}
 }
 
-func (g *Gate) awaitLimits(ctx context.Context) *retrier.Refusal {
+func (g *Gate) awaitLimits(ctx context.Context) *attempt.Refusal {
 	if g.slots != nil {
 		select {
 		case g.slots <- struct{}{}:
@@ -168,15 +169,15 @@ func (g *Gate) freeSlot() {
 	}
 }
 
-func interrupted(awaited string, cause error) *retrier.Refusal {
-	return &retrier.Refusal{Reason: retrier.Interrupted, Err: fmt.Errorf("not sent: waiting for %s: %w", awaited, cause)}
+func interrupted(awaited string, cause error) *attempt.Refusal {
+	return &attempt.Refusal{Reason: retrier.Interrupted, Err: fmt.Errorf("not sent: waiting for %s: %w", awaited, cause)}
 }
 
 // attempt calls the sink, and tells the breaker and the meter how it went.
 func (g *Gate) attempt(ctx context.Context, p pass, m *sink.Message) error {
 	defer g.freeSlot()
 	start, late := time.Now(), ctx.Err() != nil
-	err := retrier.Once(ctx, g.sink, m)
+	err := attempt.Once(ctx, g.sink, m)
 	g.meter.observe(start, m, err)
 
 	verdict := err

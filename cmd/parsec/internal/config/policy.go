@@ -1,0 +1,32 @@
+package config
+
+import (
+	"math"
+
+	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/dlq"
+)
+
+// policyFields returns the keys that say how any kind of sink is sent to.
+func (s *sinkConfig) policyFields() fields {
+	return fields{
+		"retry":       retry(&s.retry),
+		"rate":        positive(&s.limits.Rate),
+		"concurrency": count(&s.limits.Concurrency, 100_000),
+		"breaker":     feature(&s.limits.Breaker, breakerFields),
+		"auto_replay": feature(&s.limits.AutoReplay, autoReplayFields),
+	}
+}
+
+func breakerFields(b *parsec.Breaker) fields {
+	return fields{"failures": count(&b.Failures, math.MaxInt32), "probe_after": duration(&b.ProbeAfter)}
+}
+
+func autoReplayFields(a *parsec.AutoReplay) fields {
+	return fields{
+		"every":      duration(&a.Every),
+		"rate":       zeroMeans(dlq.Unlimited, &a.Rate, math.MaxFloat64, "a number of messages a second, or 0 for no limit"),
+		"max_rounds": count(&a.MaxRounds, math.MaxInt32),
+		"max_age":    duration(&a.MaxAge),
+	}
+}

@@ -1,0 +1,192 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/consumer"
+	"github.com/parsec/parsec/internal/attempt"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/redisurl"
+	"github.com/parsec/parsec/retrier"
+)
+
+// relayConfig is an entry of consumers.
+type relayConfig struct {
+	consumer.RelayConfig
+	at       value
+	sinkName string
+	url      string
+	redis    *redisurl.Config
+	replicas replicaWait
+}
+
+type replicaWait struct {
+	count   int
+	timeout time.Duration
+}
+
+func (c *Config) readRelays(v value) error {
+	return each(func(v value) error {
+		r := &relayConfig{at: v}
+		if err := r.read(v); err != nil {
+			return err
+		}
+		for _, other := range c.relays {
+			if other.url == r.url && other.replicas != r.replicas {
+				return v.errorf("the consumer on line %d has the same redis, so it must have the same wait_replicas and wait_timeout", other.at.line)
+			}
+		}
+		c.relays = append(c.relays, r)
+		return nil
+	})(v)
+}
+
+func (r *relayConfig) read(v value) error {
+	var stream, group, list, channel string
+	err := v.fields(fields{
+		"redis":           r.readRedis,
+		"stream":          text(&stream),
+		"group":           text(&group),
+		"list":            text(&list),
+		"channel":         text(&channel),
+		"sink":            text(&r.sinkName),
+		"start":           choice(&r.Start, "beginning", "new"),
+		"mode":            choice(&r.Mode, "claiming", "copy", "reclaim"),
+		"max_attempts":    count(&r.MaxAttempts, math.MaxInt32),
+		"min_idle":        duration(&r.MinIdle),
+		"backoff":         r.readBackoff,
+		"dead_letter":     text(&r.DeadLetter),
+		"raw_dead_letter": boolean(&r.RawDeadLetter),
+		"drop":            boolean(&r.Drop),
+		"concurrency":     count(&r.Concurrency, 1000),
+		"batch_size":      count(&r.BatchSize, 1000),
+		"wait_replicas":   count(&r.replicas.count, 1000),
+		"wait_timeout":    duration(&r.replicas.timeout),
+	}, "redis", "sink")
+	switch {
+	case err != nil:
+		return err
+	case len(slices.DeleteFunc([]string{stream, list, channel}, func(s string) bool { return s == "" })) != 1:
+		return v.errorf("set exactly one of stream, list and channel")
+	case (stream == "") != (group == ""):
+		return v.errorf("a stream needs a group, and only a stream has one")
+	case r.replicas.timeout != 0 && r.replicas.count == 0:
+		return v.errorf("wait_timeout needs wait_replicas")
+	case stream != "":
+		r.Source = consumer.Stream(stream, group)
+	case list != "":
+		r.Source = consumer.List(list)
+	default:
+		r.Source = consumer.Channel(channel)
+	}
+	return nil
+}
+
+func (r *relayConfig) readRedis(v value) (err error) {
+	if err := text(&r.url)(v); err != nil {
+		return err
+	}
+	if r.redis, err = redisurl.Parse(ResolveURL(v.doc.dir, r.url)); err != nil {
+		return v.errorf("%w", err)
+	}
+	if len(r.redis.Extra) > 0 {
+		return v.errorf("a consumer's URL takes only connection options, and %.32q is not one", slices.Sorted(maps.Keys(r.redis.Extra))[0])
+	}
+	return nil
+}
+
+// readBackoff takes a policy, or its base_backoff alone.
+func (r *relayConfig) readBackoff(v value) error {
+	r.Backoff = &retrier.Config{}
+	if v.node.Kind == yaml.MappingNode {
+		return v.fields(backoffFields(r.Backoff))
+	}
+	return duration(&r.Backoff.BaseBackoff)(v)
+}
+
+// Relay is one of the file's consumers.
+type Relay struct {
+	*consumer.Subscription
+	Source consumer.Source
+}
+
+// Relays are the file's consumers, one consumer.Consumer for each Redis.
+type Relays struct {
+	// Subscriptions are in the order of the file.
+	Subscriptions []Relay
+
+	consumers map[string]*consumer.Consumer
+	started   []*consumer.Consumer
+	clients   []redis.UniversalClient
+}
+
+// Relays checks the file's consumers against their servers, and starts none.
+// They send through p, which must come from this Config's Options.
+func (c *Config) Relays(ctx context.Context, p *parsec.Parsec, logger *slog.Logger) (*Relays, error) {
+	relays := &Relays{consumers: map[string]*consumer.Consumer{}}
+	for _, r := range c.relays {
+		if err := relays.add(ctx, c, r, p, logger); err != nil {
+			relays.Close()
+			return nil, err
+		}
+	}
+	return relays, nil
+}
+
+func (rs *Relays) add(ctx context.Context, c *Config, r *relayConfig, p *parsec.Parsec, logger *slog.Logger) error {
+	target, err := p.Sink(r.sinkName)
+	if err != nil {
+		return r.at.errorf("%w", err)
+	}
+	// The relay takes its default backoff from the Retrier, and calls only the sink inside.
+	cfg := r.RelayConfig
+	if cfg.Sink, err = retrier.New(target, retrier.Config(attempt.Policy(c.sink(r.sinkName).retry).Or(attempt.Policy(c.retry)))); err != nil {
+		return r.at.errorf("%w", err)
+	}
+	cfg.Queue = p.DLQ()
+	if rs.consumers[r.url] == nil {
+		opts := []consumer.Option{consumer.WithLogger(logger)}
+		if r.replicas.count > 0 {
+			opts = append(opts, consumer.WithReplicas(r.replicas.count, r.replicas.timeout))
+		}
+		client := r.redis.Client()
+		rs.clients, rs.consumers[r.url] = append(rs.clients, client), consumer.New(client, opts...)
+	}
+	rs.Subscriptions = append(rs.Subscriptions, Relay{rs.consumers[r.url].Relay(cfg), r.Source})
+	// A check after each one finds the line that is at fault.
+	if err := rs.consumers[r.url].Check(ctx); err != nil {
+		return cmp.Or(errcode.Of(err), errcode.Unavailable).Errorf("%w", r.at.errorf("%w", err))
+	}
+	return nil
+}
+
+// Start runs the relays until ctx ends.
+func (rs *Relays) Start(ctx context.Context) error {
+	for _, c := range rs.consumers {
+		if err := c.Start(ctx); err != nil {
+			return err
+		}
+		rs.started = append(rs.started, c)
+	}
+	return nil
+}
+
+// Close waits for the relays, whose context must have ended, and disconnects.
+func (rs *Relays) Close() {
+	for _, c := range rs.started {
+		c.Wait()
+	}
+	for _, client := range rs.clients {
+		_ = client.Close()
+	}
+}

@@ -1,0 +1,155 @@
+package config
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/retrier"
+	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/slacksink"
+	"github.com/parsec/parsec/sink/webhooksink"
+)
+
+type sinkConfig struct {
+	at     value
+	name   string
+	retry  retrier.Config
+	limits parsec.SinkOptions
+	caFile string
+	build  builder
+}
+
+// builder makes a sink, which makes no connection before its first send.
+type builder func(name string, trust *tls.Config) (sink.Sink, error)
+
+func (c *Config) readSinks(v value) error {
+	entries, err := v.entries()
+	for _, e := range entries {
+		if dlq.CheckSinkName(e.key) != nil {
+			return e.errorf("a sink's name is 1 to 128 letters, digits, '.', '_' and '-'")
+		}
+		s := &sinkConfig{at: e.value, name: e.key}
+		if err := s.read(e.value); err != nil {
+			return err
+		}
+		c.sinks = append(c.sinks, s)
+	}
+	return err
+}
+
+func (s *sinkConfig) read(v value) error {
+	entries, err := v.entries()
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(entries, func(e entry) bool { return e.key == "type" })
+	if i < 0 {
+		return v.errorf("type is missing; set it to webhook, smtp or slack")
+	}
+	var kind string
+	known := s.policyFields()
+	known["type"], known["ca_file"] = choice(&kind, "webhook", "smtp", "slack"), filePath(&s.caFile)
+	if err := known["type"](entries[i].value); err != nil {
+		return err
+	}
+	var required []string
+	switch kind {
+	case "webhook":
+		s.build = webhook(known)
+	case "smtp":
+		s.build, required = smtp(known), []string{"host", "from"}
+	case "slack":
+		s.build, required = slack(known), []string{"url"}
+	}
+	if err := v.fields(known, required...); err != nil {
+		return err
+	}
+	if _, err := s.build(s.name, nil); err != nil {
+		return blame(v, entries, err)
+	}
+	return nil
+}
+
+// blame rewords a sink's refusal of its settings with the file's names for
+// them, on the line of the first that it names.
+func blame(v value, entries []entry, refusal error) error {
+	_, text, _ := strings.Cut(refusal.Error(), `": `)
+	text = strings.NewReplacer(
+		"fields ", "", "field ", "", "set it, AllowedHosts or Resolve", "set it or allowed_hosts", "AllowedHosts", "allowed_hosts",
+		"URL is", "url is", "URL must", "url must", "URL has", "url has", "TLS is", "tls is", "Secret", "secret", "Headers", "headers",
+		"Host", "host", "Port", "port", "Username", "username", "Password", "password", "From", "from", "Hello", "hello",
+	).Replace(text)
+	for _, e := range entries {
+		if strings.HasPrefix(strings.ToLower(text), e.key) {
+			v.line = e.line
+		}
+	}
+	return v.errorf("%s", text)
+}
+
+// webhook and slack add their own keys to known.
+
+func webhook(known fields) builder {
+	var cfg webhooksink.Config
+	known["url"], known["secret"], known["timeout"] = text(&cfg.URL), text(&cfg.Secret), duration(&cfg.Timeout)
+	known["headers"], known["allowed_hosts"] = textMap(&cfg.Headers), textList(&cfg.AllowedHosts)
+	return func(name string, trust *tls.Config) (sink.Sink, error) {
+		cfg.TLSConfig = trust
+		return webhooksink.New(name, cfg)
+	}
+}
+
+func slack(known fields) builder {
+	var cfg slacksink.Config
+	known["url"], known["markdown"], known["timeout"] = text(&cfg.URL), boolean(&cfg.Markdown), duration(&cfg.Timeout)
+	return func(name string, trust *tls.Config) (sink.Sink, error) {
+		cfg.TLSConfig = trust
+		return slacksink.New(name, cfg)
+	}
+}
+
+func (s *sinkConfig) open() (sink.Sink, error) {
+	if s.caFile == "" {
+		return s.build(s.name, nil)
+	}
+	pem, err := os.ReadFile(s.caFile)
+	if err != nil {
+		return nil, s.at.errorf("ca_file: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, s.at.errorf("ca_file %s holds no PEM certificate", s.caFile)
+	}
+	return s.build(s.name, &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12})
+}
+
+// HasSink reports whether a sink has this name.
+func (c *Config) HasSink(name string) bool { return c.sink(name) != nil }
+
+func (c *Config) sink(name string) *sinkConfig {
+	if i := slices.IndexFunc(c.sinks, func(s *sinkConfig) bool { return s.name == name }); i >= 0 {
+		return c.sinks[i]
+	}
+	return nil
+}
+
+// AddWebhook adds a webhook sink with nothing but a URL.
+func (c *Config) AddWebhook(name, url string) error {
+	if c.HasSink(name) {
+		return errcode.ConfigInvalid.Errorf("two sinks are named %q; rename one", name)
+	}
+	build := func(name string, _ *tls.Config) (sink.Sink, error) {
+		return webhooksink.New(name, webhooksink.Config{URL: url})
+	}
+	if _, err := build(name, nil); err != nil {
+		return err
+	}
+	c.sinks = append(c.sinks, &sinkConfig{name: name, build: build})
+	return nil
+}

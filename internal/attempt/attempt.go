@@ -1,0 +1,61 @@
+// Package attempt makes one attempt on a message, and decides what a failed one
+// means. The retrier, the outbox and the consumer all ask it; where their rules
+// differ, they say so in Rules.
+package attempt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/parsec/parsec/sink"
+)
+
+// Reason says why the attempts on a message ended. Package retrier describes each.
+type Reason string
+
+// The reasons.
+const (
+	Exhausted   Reason = "exhausted"
+	Terminal    Reason = "terminal"
+	Interrupted Reason = "interrupted"
+	Panic       Reason = "panic"
+	Crashed     Reason = "crashed"
+	CircuitOpen Reason = "circuit_open"
+)
+
+// ErrPanic is wrapped by the error of an attempt that panicked.
+var ErrPanic = errors.New("panic")
+
+// Once makes a single attempt, and turns a panic into an error. A sink that
+// calls runtime.Goexit ends the calling goroutine, as Go allows no other way.
+func Once(ctx context.Context, s sink.Sink, m *sink.Message) (err error) {
+	returned := false
+	defer func() {
+		if !returned {
+			err = fmt.Errorf("%w: %v", ErrPanic, recover())
+		}
+	}()
+	if err = s.Send(ctx, *m); err != nil {
+		_ = err.Error() // a nil pointer in an error panics here, and not in whoever records it
+	}
+	returned = true
+	return err
+}
+
+// Refusal is returned, unwrapped, by a guard in front of a sink, such as a
+// circuit breaker, that did not let a message through. It is not an attempt.
+type Refusal struct {
+	Reason Reason
+	// Wait is how long the guard expects to go on refusing.
+	Wait time.Duration
+	// Partial is set if the guard may still admit the sink's other messages.
+	Partial bool
+	Err     error
+}
+
+func (r *Refusal) Error() string { return r.Err.Error() }
+
+// Unwrap returns Err.
+func (r *Refusal) Unwrap() error { return r.Err }

@@ -1,6 +1,0 @@
-// Package formats holds data that each format version of Parsec wrote, and the
-// test that today's code opens all of it whole. Files under testdata are never
-// changed or removed. A new format adds a folder:
-//
-//	go test ./internal/formats -write format2
-package formats

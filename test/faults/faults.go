@@ -1,0 +1,248 @@
+//go:build linux
+
+package main
+
+import (
+	"maps"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/parsec/parsec/test/faults/rig"
+	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/testserver"
+)
+
+// faultKind is one way to break a site. Its strike returns once the fault has
+// been seen to take effect and has been undone. It is given the kind's name,
+// and a server that has just sent a message.
+type faultKind struct {
+	name   string
+	strike func(name string, victim *rig.Server)
+}
+
+const (
+	killName = "kill -9 of parsec"
+	flapName = "receiver flaps"
+)
+
+// faultKinds lists the faults that apply to the site.
+func (s *site) faultKinds() []faultKind {
+	kinds := []faultKind{
+		{killName, s.kill}, {"SIGTERM of parsec", s.terminate}, {"SIGSTOP of parsec", s.freeze},
+		{flapName, s.flap}, {"clock steps back", s.stepClock},
+	}
+	for _, optional := range []struct {
+		applies bool
+		kinds   []faultKind
+	}{
+		{s.boltFile != "", []faultKind{{"full disk", s.fillDisk}}},
+		{s.redis != nil, []faultKind{{"kill -9 of Redis", s.restart(s.redis)}}},
+		{s.postgres != nil, []faultKind{{"kill -9 of Postgres", s.restart(s.postgres)}}},
+		{s.name == "sentinel", []faultKind{{"Sentinel failover", s.failOver}}},
+		{s.name == "cluster", []faultKind{{"Cluster failover", s.failOver}}},
+		{s.storeNodes != nil, []faultKind{{"Redis out of memory", s.exhaustMemory}}},
+		{s.links != nil, []faultKind{
+			{"cut connections", s.damage(rig.Cut)}, {"stalled connections", s.damage(rig.Stall)},
+			{"half-open connections", s.damage(rig.HalfOpen)}, {"lost replies", s.damage(rig.LostReply)},
+		}},
+	} {
+		if optional.applies {
+			kinds = append(kinds, optional.kinds...)
+		}
+	}
+	return kinds
+}
+
+// injectFaults deals from a shuffled deck of the site's kinds until the plan is met.
+func (s *site) injectFaults() {
+	var deck []faultKind
+	for n := 0; n < max(s.run.faults, len(s.faultKinds())) || !s.run.quotaMet(); n++ {
+		if len(deck) == 0 {
+			deck = s.faultKinds()
+			s.random.Shuffle(len(deck), func(i, j int) { deck[i], deck[j] = deck[j], deck[i] })
+		}
+		s.inject(deck[0])
+		deck = deck[1:]
+	}
+	s.awaitTraffic()
+	rig.Await(s, "a replay and a discard", func() bool { return s.done.get(replayName) > 0 && s.done.get(discardName) > 0 })
+}
+
+func (s *site) inject(kind faultKind) {
+	s.awaitTraffic()
+	s.pause(0, s.run.calm)
+	victim := s.servers[s.random.IntN(len(s.servers))]
+	sends := s.receiver.Sender(victim.Sender).Sends
+	rig.Await(s, "a send by the next victim", func() bool {
+		victim.Check()
+		return s.receiver.Sender(victim.Sender).Sends > sends
+	})
+	s.note("%s begins (process %d)", kind.name, victim.Sender)
+	kind.strike(kind.name, victim)
+	s.note("%s is over", kind.name)
+	s.injected.add(kind.name, 1)
+}
+
+// awaitTraffic waits until every workload has had more messages accepted and sent.
+func (s *site) awaitTraffic() {
+	before := map[string]witness.Flow{}
+	for _, w := range s.workloads() {
+		before[w.name] = s.ledger.Flow(w.name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(before)) {
+		rig.Await(s, "the "+name+" workload to flow", func() bool {
+			for _, server := range s.servers {
+				server.Check()
+			}
+			was, is := before[name], s.ledger.Flow(name)
+			return is.Accepted > was.Accepted && is.Accepted-is.Unsent > was.Accepted-was.Unsent
+		})
+	}
+}
+
+// expose records a fault that began at start and ends now. It exposes the sends
+// of one lease before it, whose results may not have been stored yet, and those
+// of the time that Parsec needs to notice its end.
+func (s *site) expose(name string, sender int, start time.Time, aftermath time.Duration) {
+	f := witness.Fault{Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath)}
+	if sender == 0 {
+		// The outbox offers a DLQ nothing for about as long as it has been refusing.
+		const leastWait = 5 * time.Second
+		f.HeldUp, f.HeldUntil = enqueueName, f.To.Add(max(leastWait, time.Since(start)))
+	}
+	s.ledger.Record(f)
+}
+
+func (s *site) kill(name string, victim *rig.Server) {
+	s.replace(name, victim, syscall.SIGKILL, s.nextBinary(victim))
+}
+
+func (s *site) terminate(name string, victim *rig.Server) {
+	s.replace(name, victim, syscall.SIGTERM, s.nextBinary(victim))
+}
+
+// nextBinary puts a server back on the real binary and clock.
+func (s *site) nextBinary(server *rig.Server) string {
+	if server.Binary == s.run.stepping {
+		return s.run.real
+	}
+	return server.Binary
+}
+
+func (s *site) replace(name string, victim *rig.Server, signal syscall.Signal, binary string) {
+	start := time.Now()
+	victim.Stop(signal)
+	s.expose(name, victim.Sender, start, rig.Patience) // the receiver may yet read what it sent
+	victim.Start(binary)
+}
+
+// freeze lasts long enough for the victim's leases to run out and be taken.
+func (s *site) freeze(name string, victim *rig.Server) {
+	start := time.Now()
+	victim.Freeze()
+	s.pause(lease+lease/4, 2*lease)
+	victim.Signal(syscall.SIGCONT)
+	s.expose(name, victim.Sender, start, lease)
+}
+
+// flap excuses no repeat but that of a send whose answer was lost.
+func (s *site) flap(string, *rig.Server) {
+	for _, mood := range []witness.Mood{witness.Failing, witness.Forgetting, witness.HangingUp} {
+		upset := s.receiver.Upset()
+		s.receiver.SetMood(mood)
+		s.pause(50*time.Millisecond, 400*time.Millisecond)
+		rig.Await(s, "a send to meet the flapping receiver", func() bool { return s.receiver.Upset() > upset })
+		s.receiver.SetMood(witness.Healthy)
+		s.pause(0, 200*time.Millisecond)
+	}
+}
+
+// stepClock excuses no repeat. It shows in the timestamps of the victim's webhooks.
+func (s *site) stepClock(_ string, victim *rig.Server) {
+	if victim.Binary != s.run.stepping {
+		s.replace("a restart to change the clock", victim, syscall.SIGTERM, s.run.stepping)
+		s.awaitTraffic()
+	}
+	s.clockBehind += time.Duration(60+s.random.IntN(7200)) * time.Second
+	rig.Must(s, os.WriteFile(s.clockFile, []byte(strconv.Itoa(int(s.clockBehind.Seconds()))), 0o600))
+	rig.Await(s, "the clock to step back", func() bool { return s.receiver.Sender(victim.Sender).Lag >= s.clockBehind })
+}
+
+// fillDisk lets the victim write less and less of its file, until it refuses messages.
+func (s *site) fillDisk(name string, victim *rig.Server) {
+	info, err := os.Stat(s.boltFile)
+	rig.Must(s, err)
+	start, refused, limit := time.Now(), s.overflows.Load(), uint64(info.Size())
+	rig.Await(s, "Enqueue to be refused on a full disk", func() bool {
+		victim.LimitFiles(limit)
+		limit -= limit / 32
+		return s.overflows.Load() > refused
+	})
+	s.pause(0, lease)
+	victim.LimitFiles(math.MaxUint64)
+	s.expose(name, 0, start, lease)
+}
+
+func (s *site) restart(server *testserver.Server) func(string, *rig.Server) {
+	return func(name string, _ *rig.Server) {
+		start := time.Now()
+		server.Kill()
+		s.pause(0, lease)
+		server.Restart()
+		s.expose(name, 0, start, lease)
+	}
+}
+
+func (s *site) failOver(name string, _ *rig.Server) {
+	start := time.Now()
+	s.group.Failover()
+	s.expose(name, 0, start, storeTimeout+lease)
+}
+
+func (s *site) exhaustMemory(name string, _ *rig.Server) {
+	limit := func(bytes string) {
+		for _, node := range s.storeNodes {
+			client := redis.NewClient(&redis.Options{Addr: node.Addr, ReadTimeout: rig.Patience})
+			rig.Must(s, client.ConfigSet(s.Context(), "maxmemory", bytes).Err())
+			rig.Must(s, client.Close())
+		}
+	}
+	start, refused := time.Now(), s.overflows.Load()
+	limit("1")
+	s.pause(lease/4, lease)
+	rig.Await(s, "Enqueue to be refused by a full Redis", func() bool { return s.overflows.Load() > refused })
+	limit("0")
+	s.expose(name, 0, start, lease)
+}
+
+// damage strikes the first link, and each other one half of the time.
+func (s *site) damage(d rig.Damage) func(string, *rig.Server) {
+	return func(name string, _ *rig.Server) {
+		start, hits := time.Now(), map[*rig.Link]int64{}
+		for i, link := range s.links {
+			if i == 0 || s.random.IntN(2) == 0 {
+				hits[link] = link.Hits()
+				link.Set(d)
+			}
+		}
+		longest, aftermath := lease/2, lease
+		switch d {
+		case rig.Stall:
+			longest = storeTimeout + lease/2
+		case rig.HalfOpen:
+			aftermath += storeTimeout
+		}
+		s.pause(longest/10, longest)
+		for link, before := range hits {
+			rig.Await(s, name+" to meet traffic", func() bool { return link.Hits() > before })
+			link.Set(rig.Intact)
+		}
+		s.expose(name, 0, start, aftermath)
+	}
+}

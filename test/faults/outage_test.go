@@ -1,0 +1,111 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/test/faults/rig"
+	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/testserver"
+)
+
+// A message has one attempt, so those that open or probe the breaker go to the
+// DLQ, and only automatic replay can deliver them.
+const outageConfig = `
+dlq: %q
+lease: 5s
+log_level: error
+sinks:
+  orders:
+    type: webhook
+    url: "%s/${SENDER}"
+    retry: {max_attempts: 1}
+    concurrency: %d
+    breaker: {probe_after: 100ms}
+    auto_replay: {every: 500ms, rate: 0}
+`
+
+func TestOutageWithKills(t *testing.T) {
+	binary := rig.Build(t)
+	for seed, backend := range []struct {
+		name string
+		url  func(*testing.T) string
+	}{
+		{"bolt", func(t *testing.T) string { return "bolt:" + t.TempDir() + "/dlq.db" }},
+		{"redis", func(t *testing.T) string { return testserver.OwnRedis(t).URL }},
+		{"postgres", func(t *testing.T) string { return testserver.OwnPostgres(t).URL }},
+	} {
+		t.Run(backend.name, func(t *testing.T) {
+			t.Parallel()
+			rideOutOutage(t, binary, backend.url(t), uint64(seed))
+		})
+	}
+}
+
+func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
+	const total, kills, inFlight, orders = 20_000, 3, 16, "orders"
+	ledger := witness.NewLedger(seed, witness.Mix{})
+	receiver := witness.NewReceiver(ledger)
+	receiver.SetMood(witness.HangingUp)
+	endpoint := httptest.NewServer(receiver)
+	t.Cleanup(endpoint.Close)
+	server := rig.NewServer(t, binary, rig.Setup{
+		Config: fmt.Sprintf(outageConfig, store, endpoint.URL, inFlight), Log: t.Output(), Runs: new(atomic.Int32),
+	})
+	count := func(outbox bool) int64 {
+		n, err := server.Count(t.Context(), service.Selection{Sink: orders, Outbox: outbox})
+		rig.Must(t, err)
+		return n
+	}
+
+	// A message that got no answer stays the sender's, who offers a new one in its place.
+	var sender sync.WaitGroup
+	t.Cleanup(sender.Wait)
+	sender.Go(func() {
+		for left := total; left > 0 && t.Context().Err() == nil; left = total - ledger.Accepted() {
+			messages := ledger.Issue(orders, min(left, maxBatch))
+			results, err := server.PublishBatch(t.Context(), service.Target{Sink: orders, Async: true}, messages)
+			if err != nil {
+				time.Sleep(20 * time.Millisecond)
+			}
+			for i, result := range results {
+				if result.Err == nil {
+					ledger.Accept(messages[i])
+				}
+			}
+		}
+	})
+	random := rand.New(rand.NewPCG(seed, 0))
+	for _, moment := range slices.Sorted(slices.Values(random.Perm(total)[:kills])) {
+		rig.Await(t, "messages to be accepted", func() bool { return ledger.Accepted() > moment })
+		start := time.Now()
+		server.Stop(syscall.SIGKILL)
+		ledger.Record(witness.Fault{Name: killName, Sender: server.Sender, Start: start, To: start.Add(rig.Patience)})
+		server.Start(binary)
+	}
+	rig.Await(t, "all the messages to be accepted, and one to be parked", func() bool { return ledger.Accepted() == total && count(false) > 0 })
+	if tried := receiver.Upset(); tried > total/10 {
+		t.Errorf("the breaker let %d sends through to a receiver that was down", tried)
+	}
+
+	receiver.SetMood(witness.Healthy)
+	rig.Await(t, "the outbox and the DLQ to empty", func() bool { return count(true) == 0 && count(false) == 0 })
+	audit := ledger.Audit()
+	for _, failure := range audit.Failures() {
+		t.Error(failure)
+	}
+	if audit.Delivered != total || audit.Repeated > kills*inFlight {
+		t.Errorf("%d delivered and %d repeats; want %d, and at most %d", audit.Delivered, audit.Repeated, total, kills*inFlight)
+	}
+	t.Logf("%d delivered, %d repeats, %d sends while the receiver was down", audit.Delivered, audit.Repeated, receiver.Upset())
+}

@@ -1,0 +1,116 @@
+package rig
+
+import (
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/test/testserver"
+)
+
+// Server is `parsec serve` at one address, over any number of restarts. Its
+// Service may be used concurrently, and the rest by one goroutine at a time.
+type Server struct {
+	service.Service
+	// Process is the latest run, and Binary what it runs.
+	*Process
+	Binary string
+	// Sender numbers the latest run, among all that share Setup.Runs.
+	Sender int
+
+	tb               TB
+	setup            Setup
+	dir, addr, token string
+}
+
+// Setup is what the servers of one store share.
+type Setup struct {
+	// Config is the YAML file. In it ${SENDER} is the number of the run.
+	Config string
+	Env    []string
+	Log    io.Writer
+	Runs   *atomic.Int32
+}
+
+// NewServer starts a server, and waits until it answers.
+func NewServer(tb TB, binary string, setup Setup) *Server {
+	s := &Server{tb: tb, setup: setup, dir: tb.TempDir(), addr: testserver.Address(tb), token: rand.Text()}
+	Must(tb, os.WriteFile(filepath.Join(s.dir, "parsec.yaml"), []byte(setup.Config), 0o600))
+	client, err := service.Dial(s.addr, s.token, "")
+	Must(tb, err)
+	tb.Cleanup(func() { _ = client.Close() })
+	s.Service = client
+	s.Start(binary)
+	return s
+}
+
+// Start runs a server that has been stopped. Like a supervisor, it tries again
+// if start-up fails, as it does while a store is away.
+func (s *Server) Start(binary string) {
+	s.Binary, s.Process = binary, nil
+	Await(s.tb, "parsec serve to start", func() bool {
+		if s.Process == nil {
+			s.Sender = int(s.setup.Runs.Add(1))
+			fmt.Fprintf(s.setup.Log, "harness: process %d starts at %s\n", s.Sender, time.Now().Format("15:04:05.000"))
+			env := append([]string{"PARSEC_TOKEN=" + s.token, "SENDER=" + strconv.Itoa(s.Sender)}, s.setup.Env...)
+			s.Process = Start(s.tb, s.setup.Log, env, binary,
+				"serve", "--listen", s.addr, "--data-dir", s.dir, "--config", filepath.Join(s.dir, "parsec.yaml"))
+		}
+		if s.Ended() {
+			if status, _ := s.Wait(); status.ExitStatus() != 1 {
+				s.tb.Fatalf("parsec serve ended at start-up: %s", s.cmd.ProcessState)
+			}
+			s.Process = nil
+			return false
+		}
+		_, err := s.Limits(s.tb.Context())
+		return err == nil
+	})
+}
+
+// Stop ends the server with SIGKILL or SIGTERM. A server that had ended by
+// itself, or that crashes on its way out, fails the run.
+func (s *Server) Stop(signal syscall.Signal) {
+	s.Check()
+	s.Signal(signal)
+	// A shutdown that the store is too slow for reports that, with status 1.
+	if status, _ := s.Wait(); signal != syscall.SIGKILL && status.ExitStatus() != 0 && status.ExitStatus() != 1 {
+		s.tb.Fatalf("process %d did not shut down in order: %s", s.Sender, s.cmd.ProcessState)
+	}
+}
+
+// Check fails the run if the server has ended.
+func (s *Server) Check() {
+	if s.Ended() {
+		s.tb.Fatalf("process %d ended by itself: %s", s.Sender, s.cmd.ProcessState)
+	}
+}
+
+// Metrics returns the server's metrics, by name and labels.
+func (s *Server) Metrics() map[string]float64 {
+	req, err := http.NewRequestWithContext(s.tb.Context(), http.MethodGet, "http://"+s.addr+"/metrics", nil)
+	Must(s.tb, err)
+	req.Header.Set("Authorization", "Bearer "+s.token)
+	resp, err := http.DefaultClient.Do(req)
+	Must(s.tb, err)
+	defer resp.Body.Close()
+	text, err := io.ReadAll(resp.Body)
+	Must(s.tb, err)
+	metrics := map[string]float64{}
+	for line := range strings.Lines(string(text)) {
+		name, number, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if value, err := strconv.ParseFloat(number, 64); err == nil {
+			metrics[name] = value
+		}
+	}
+	return metrics
+}

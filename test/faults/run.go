@@ -1,0 +1,176 @@
+//go:build linux
+
+package main
+
+import (
+	"log"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/test/faults/rig"
+	"github.com/parsec/parsec/test/faults/witness"
+)
+
+// plan is the size of a run. Its sites run side by side.
+type plan struct {
+	sites []string
+	// rate is how many messages a second each site is offered.
+	rate float64
+	mix  witness.Mix
+	// A site goes on until it has had each of its kinds of fault and this many
+	// in all, and the sites together have accepted this many messages for each.
+	faults, messages int
+	// calm is the longest pause between faults.
+	calm time.Duration
+	// migrations is the least number of round trips through each site's server.
+	migrations int
+	// soak, if set, replaces the faults with that much flapping.
+	soak time.Duration
+}
+
+func fullPlan() plan {
+	return plan{
+		sites: siteNames(), rate: 1000, faults: 42, messages: 200_000, calm: 3 * time.Second, migrations: 3,
+		mix: witness.Mix{Retried: 400, Replayed: 600, Hopeless: 3, Unwanted: 20},
+	}
+}
+
+func shortPlan() plan {
+	return plan{
+		sites: siteNames(), rate: 200, calm: time.Second, migrations: 1,
+		mix: witness.Mix{Retried: 400, Replayed: 600, Hopeless: 20, Unwanted: 100},
+	}
+}
+
+// soakPlan has no message that stays for good, since a queue that grows needs more bookkeeping.
+func soakPlan(d time.Duration) plan {
+	return plan{
+		sites: []string{"bolt", "redis", "postgres"}, rate: 400, calm: 10 * time.Second, soak: d,
+		mix: witness.Mix{Retried: 400, Replayed: 600, Unwanted: 20},
+	}
+}
+
+// run is a plan being carried out.
+type run struct {
+	plan
+	seed  uint64
+	logs  string
+	began time.Time
+	// The binaries.
+	real, stepping string
+
+	mu   sync.Mutex
+	open []*site
+	// stalls counts the times that the machine itself stood still.
+	stalls int
+	// mutantLost is how many messages the mutant was found to lose.
+	mutantLost int
+}
+
+func (r *run) execute(s *scope) {
+	r.real = rig.Build(s)
+	if r.soak == 0 {
+		r.stepping = rig.BuildStepping(s)
+	}
+	var sites sync.WaitGroup
+	start := func(name string, body func(*scope)) {
+		sites.Go(func() {
+			if err := within(s.Context(), body); err != nil {
+				s.Errorf("%s: %v", name, err)
+				r.say("%s failed", name)
+			}
+		})
+	}
+	for _, name := range r.sites {
+		start(name, func(s *scope) { r.runSite(s, name) })
+	}
+	if r.soak == 0 {
+		start("mutant", r.catchMutant)
+	}
+	done := make(chan struct{})
+	s.Go(func() { r.watchMachine(s, done) })
+	sites.Wait()
+	close(done)
+}
+
+func (r *run) runSite(sc *scope, name string) {
+	s := newSite(sc, r, name, name, r.real)
+	r.mu.Lock()
+	r.open = append(r.open, s)
+	r.mu.Unlock()
+	r.say("%s is up", name)
+	if r.soak > 0 {
+		s.exercise(s.soak, s.keepFlapping)
+	} else {
+		s.exercise(s.injectFaults, s.migrations)
+	}
+	for _, failure := range s.conclude().Failures() {
+		s.Errorf("%s", failure)
+	}
+	r.say("%s is done", name)
+}
+
+// catchMutant shows that the audit can fail. A build that acknowledges before
+// it writes gets the same traffic, five kills and the same audit.
+func (r *run) catchMutant(sc *scope) {
+	s := newSite(sc, r, "mutant", "bolt", rig.BuildMutant(sc))
+	s.exercise(func() {
+		for range 5 {
+			s.inject(faultKind{killName, s.kill})
+		}
+	})
+	if r.mutantLost = len(s.conclude().Lost); r.mutantLost == 0 {
+		s.Errorf("it acknowledges before it writes, and the audit found nothing lost")
+	}
+}
+
+const stallName = "the machine stalled"
+
+// watchMachine records the times when the machine or its disk is too slow for
+// a lease to be renewed. Nobody planned them, but they are faults all the same.
+func (r *run) watchMachine(s *scope, done <-chan struct{}) {
+	file, err := os.Create(filepath.Join(s.TempDir(), "pulse"))
+	rig.Must(s, err)
+	defer file.Close()
+	for last := time.Now(); work.Sleep(s.Context(), lease/20) && !closed(done); last = time.Now() {
+		_, err := file.WriteAt([]byte{1}, 0)
+		rig.Must(s, err)
+		rig.Must(s, file.Sync())
+		if took := time.Since(last); took > lease/4 {
+			r.say("%s for %s", stallName, took.Round(time.Millisecond))
+			r.mu.Lock()
+			r.stalls++
+			for _, site := range r.open {
+				site.expose(stallName, 0, last, lease)
+			}
+			r.mu.Unlock()
+		}
+	}
+}
+
+// quotaMet reports whether the sites have accepted enough messages.
+func (r *run) quotaMet() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	total := 0
+	for _, s := range r.open {
+		total += s.ledger.Accepted()
+	}
+	return total >= r.messages*len(r.sites)
+}
+
+func (r *run) say(format string, args ...any) {
+	log.Printf("%6.1fs "+format, append([]any{time.Since(r.began).Seconds()}, args...)...)
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
