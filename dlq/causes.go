@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/internal/pattern"
+	"github.com/parsec/parsec/internal/record"
 )
 
 // Cause is one fault: the items whose last errors are alike once ids, ports,
@@ -157,7 +158,7 @@ type causeNamer struct {
 }
 
 func (n *causeNamer) name(r *Record) string {
-	if _, _, ok := split(r.Data); !ok {
+	if !record.Sound(r.Data) {
 		return damagedCause
 	}
 	for _, seen := range n.recent {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -36,9 +37,9 @@ func TestAnyChangedByteIsDamage(t *testing.T) {
 // The fuzzer's bytes get a valid checksum, so that they reach the decoder.
 func FuzzRecord(f *testing.F) {
 	sample := sampleRecord().Data
-	f.Add(sample[:len(sample)-4], []byte{format, 1, 0, 0, 1, 0, 1, 'e', 0})
+	f.Add(sample[:len(sample)-4], []byte{1, 1, 0, 0, 1, 0, 1, 'e', 0})
 	f.Fuzz(func(t *testing.T, data, noteData []byte) {
-		r := Record{At: time.Unix(1, 0).UTC(), Error: "last", Data: seal(data[:len(data):len(data)])}
+		r := Record{At: time.Unix(1, 0).UTC(), Error: "last", Data: record.Seal(data[:len(data):len(data)])}
 		item := r.item()
 		again := item.record(ID{})
 		if got := again.item(); !reflect.DeepEqual(got, item) {
@@ -47,7 +48,7 @@ func FuzzRecord(f *testing.F) {
 		if _, err := json.Marshal(item); err != nil {
 			t.Error(err)
 		}
-		n := decodeNote(seal(noteData[:len(noteData):len(noteData)]))
+		n := decodeNote(record.Seal(noteData[:len(noteData):len(noteData)]))
 		if got := decodeNote(n.encode()); !reflect.DeepEqual(got, n) {
 			t.Errorf("decoded the note %+v, then %+v", n, got)
 		}

@@ -8,6 +8,8 @@ import (
 	"encoding/binary"
 	"maps"
 	"slices"
+
+	"github.com/parsec/parsec/internal/record"
 )
 
 // fingerprint identifies an item whatever id a store gave it.
@@ -16,16 +18,16 @@ type fingerprint [16]byte
 // fingerprintOf hashes the sink, time and message. It leaves out the attempts,
 // which grow while an item waits in an outbox.
 func fingerprintOf(item *Item) fingerprint {
-	b := appendString(make([]byte, 0, 512), item.Sink)
+	b := record.AppendString(make([]byte, 0, 512), item.Sink)
 	content := item.Raw
 	if !item.Damaged {
 		content = item.Body
 		b = binary.AppendVarint(b, item.At.UnixMicro())
-		b = appendString(appendString(b, item.Message.ID), item.Subject)
+		b = record.AppendString(record.AppendString(b, item.Message.ID), item.Subject)
 		for _, m := range [...]map[string]string{item.Recipient, item.Headers} {
 			if b = binary.AppendUvarint(b, uint64(len(m))); len(m) > 0 {
 				for _, key := range slices.Sorted(maps.Keys(m)) {
-					b = appendString(appendString(b, key), m[key])
+					b = record.AppendString(record.AppendString(b, key), m[key])
 				}
 			}
 		}

@@ -20,6 +20,8 @@ type Item struct {
 	Sink string
 	// At is when the message was parked.
 	At time.Time
+	// AcceptedAt is when it was handed to Parsec, if that is known.
+	AcceptedAt time.Time
 	sink.Message
 
 	Attempts  int

@@ -27,6 +27,17 @@ func (q *Queue) NewParking(ctx context.Context, sinkName string, m sink.Message,
 	return &Parking{q: q, item: item}, nil
 }
 
+// ParkingOf is NewParking for an item that another store has held, which keeps
+// its trace, its times and, if it is damaged, its raw bytes. It has no limit on size.
+func (q *Queue) ParkingOf(item Item) *Parking {
+	item.ID, item.At, item.ReplayOf = "", stamp(), ""
+	item.setFailure(item.failure())
+	return &Parking{q: q, item: item}
+}
+
+// Unconfirmed reports whether a Try that failed may have stored the message all the same.
+func (p *Parking) Unconfirmed() bool { return p.unconfirmed }
+
 // Try stores the message, unless an earlier try did. Its results are those of Park.
 func (p *Parking) Try(ctx context.Context) (string, error) {
 	if p.item.ID != "" {

@@ -39,6 +39,9 @@ type Options struct {
 	// OnPark is called with each parked item, masked, once it is stored. It
 	// runs on the path that parks, so it should be quick.
 	OnPark func(Item)
+	// OnRemove is called once a replay or discard has removed whole lineages of a
+	// sink, with the ids of their first entries. It should be quick.
+	OnRemove func(sinkName string, lineages []ID)
 	// Audit receives an event for each replay, edit, discard, export and
 	// import. By default they go to Logger.
 	Audit func(AuditEvent)

@@ -97,6 +97,9 @@ func (q *Queue) remove(sinkName string, ids, lineages []ID) error {
 		if err := q.persist(q.detached, "removing items", func(ctx context.Context) error { return q.store.Remove(ctx, req) }); err != nil {
 			return err
 		}
+		if m > 0 && q.opts.OnRemove != nil {
+			q.opts.OnRemove(sinkName, lineages[:m])
+		}
 		ids, lineages = ids[n:], lineages[m:]
 	}
 	return nil

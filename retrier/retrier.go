@@ -7,6 +7,7 @@ import (
 
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -107,12 +108,11 @@ func (r *Retrier) wait(ctx context.Context, f attempt.Failure) Reason {
 			return Exhausted
 		}
 	}
-	timer := time.NewTimer(wait)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return ""
-	case <-ctx.Done():
+	switch {
+	case !attempt.SpendWait(ctx, wait):
+		return Exhausted
+	case !work.Sleep(ctx, wait):
 		return Interrupted
 	}
+	return ""
 }
