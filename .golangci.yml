@@ -43,6 +43,7 @@ linters:
           allow:
             - &internal github.com/parsec/parsec/internal/
             - &sink github.com/parsec/parsec/sink$
+            - github.com/parsec/parsec/sink/internal/
           deny:
             - pkg: &module github.com/parsec/parsec
               desc: a sink builds on sink and the leaves of internal

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/httppost"
+	"github.com/parsec/parsec/internal/urlport"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 )
 
@@ -30,7 +30,7 @@ func Dial(address, token, caFile string) (*Remote, error) {
 	}
 	// The address is not repeated, since it may hold a password.
 	u, err := url.Parse(address)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || !httppost.ValidPort(u) || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || !urlport.Valid(u) || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
 		return nil, invalid("the server's address must look like http://127.0.0.1:8000 or https://host/prefix, with no user or query")
 	}
 	if token = strings.TrimSpace(token); strings.ContainsFunc(token, unicode.IsControl) {

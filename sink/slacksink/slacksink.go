@@ -14,9 +14,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/httppost"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/httppost"
 )
 
 // maxText is the number of characters after which Slack cuts a message.

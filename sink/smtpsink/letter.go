@@ -18,8 +18,8 @@ import (
 	gomail "github.com/wneessen/go-mail"
 	"golang.org/x/net/idna"
 
-	"github.com/parsec/parsec/internal/wireid"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/wireid"
 )
 
 const (

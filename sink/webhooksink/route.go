@@ -8,9 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/parsec/parsec/internal/httppost"
 	"github.com/parsec/parsec/internal/secret"
+	"github.com/parsec/parsec/internal/urlport"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/httppost"
 )
 
 const recipientURL = "url"
@@ -95,7 +96,7 @@ func parseHosts(entries []string) ([]hostPattern, error) {
 		host, subdomains := strings.CutPrefix(strings.TrimSpace(entry), "*")
 		u, err := url.Parse("//" + host)
 		if err != nil || u.Host != host || strings.Trim(u.Hostname(), ".") == "" || strings.ContainsAny(host, "*,") ||
-			subdomains != strings.HasPrefix(host, ".") || !httppost.ValidPort(u) {
+			subdomains != strings.HasPrefix(host, ".") || !urlport.Valid(u) {
 			if strings.ContainsAny(entry, "/@?") {
 				entry = secret.URL(entry)
 			}

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/parsec/parsec/internal/wireid"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/wireid"
 )
 
 const (

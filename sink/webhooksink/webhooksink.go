@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/httppost"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/internal/httppost"
 )
 
 // Config says where and how a Sink posts. It needs URL, AllowedHosts or both,

@@ -12,9 +12,10 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
+
+	"github.com/parsec/parsec/internal/urlport"
 )
 
 const (
@@ -100,23 +101,13 @@ func (c *Client) Post(ctx context.Context, cancel context.CancelFunc, to *url.UR
 // Close closes the idle connections.
 func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
-// ValidPort reports whether u has a usable port or none. After a bare colon,
-// which an unset variable leaves, net/http would use the scheme's own port.
-func ValidPort(u *url.URL) bool {
-	if u.Port() == "" {
-		return !strings.HasSuffix(u.Host, ":")
-	}
-	port, err := strconv.ParseUint(u.Port(), 10, 16)
-	return err == nil && port > 0
-}
-
 // ParseURL reads an http or https URL. Its errors never quote it, as it may be a secret.
 func ParseURL(raw string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		return nil, errors.New("is not an http:// or https:// URL with a host")
 	}
-	if !ValidPort(u) {
+	if !urlport.Valid(u) {
 		return nil, errors.New("has a colon after its host, but no port from 1 to 65535; is a variable unset?")
 	}
 	// net/url escapes a space in the path, but would send one in the query as it is.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/parsec/parsec/internal/wireid"
+	"github.com/parsec/parsec/sink/internal/wireid"
 )
 
 // A receiver spots repeats by these values, so they must never change.
