@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -19,8 +20,8 @@ func (c *Config) takeOptions() error {
 		set  func(string) error
 	}{
 		{"client_name", text(&o.ClientName)},
-		{"sentinel_username", text(&o.SentinelUsername)},
-		{"sentinel_password", text(&o.SentinelPassword)},
+		{"sentinel_username", secret(&o.SentinelUsername)},
+		{"sentinel_password", secret(&o.SentinelPassword)},
 		{"ca_file", text(&caFile)},
 		{"cert_file", text(&certFile)},
 		{"key_file", text(&keyFile)},
@@ -79,7 +80,14 @@ func loadCertificates(config *tls.Config, caFile, certFile, keyFile string) erro
 
 func text(field *string) func(string) error {
 	return func(value string) error {
-		*field = value
+		*field = strings.TrimSpace(value)
+		return nil
+	}
+}
+
+func secret(field *string) func(string) error {
+	return func(value string) error {
+		*field = trimSecret(value)
 		return nil
 	}
 }

@@ -9,6 +9,9 @@ import (
 )
 
 var accepted = map[string]string{
+	"redis+unix:///run/redis.sock":                 "redis+unix:///run/redis.sock",
+	"redis+unix://ada:hunter2@/a%40b/c%20d?db=2":   "redis+unix:///a%40b/c%20d?db=2",
+	"\uFEFFredis+cluster://:hunter2\r\n@a\n, b:1 ": "redis+cluster://a:6379,b:1",
 	"redis://db":                                 "redis://db:6379",
 	" REDIS://db:7000/\r\n":                      "redis://db:7000",
 	"redis://ada:hunter2@db/3?prefix=x":          "redis://db:6379/3",
@@ -20,6 +23,10 @@ var accepted = map[string]string{
 }
 
 var refused = map[string]string{
+	"redis+unix://:hunter2@":                 "socket's path",
+	"redis+unix://ada:hunter2/s":             "socket's path",
+	"redis+unix:///s?db=hunter2":             "database number",
+	"rediss+unix:///s":                       "no TLS",
 	"hunter2@db":                             "starts with redis://",
 	"redis+ring://:hunter2@db":               "starts with redis://",
 	"redis://:hunter2@":                      "host",
@@ -62,7 +69,7 @@ func TestParse(t *testing.T) {
 }
 
 func TestClientGetsTheOptions(t *testing.T) {
-	c, err := Parse("rediss://ada:p%40ss@db/2?read_timeout=7s&pool_size=3&server_name=cache&prefix=x")
+	c, err := Parse("rediss://ada%0A:p%40ss%0D%0A@db/2?read_timeout=7s&pool_size=3&server_name=cache%0A&prefix=x")
 	if err != nil {
 		t.Fatal(err)
 	}

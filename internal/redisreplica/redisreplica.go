@@ -1,0 +1,176 @@
+// Package redisreplica sends a write to a Redis master and waits until its
+// replicas have it, so that a failover cannot lose the write.
+package redisreplica
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// countLifetime is how long a master that had no replicas is taken to have none.
+	countLifetime = 100 * time.Millisecond
+	// refusalLifetime is how long a master that refused INFO is not asked again.
+	refusalLifetime = time.Minute
+)
+
+// Policy says which replicas must confirm a write.
+type Policy struct {
+	// Count applies if Fixed is set, and may be zero. Otherwise a write waits for
+	// all the replicas that are connected to its master. A master that refuses
+	// INFO is taken to have none.
+	Count int
+	Fixed bool
+	// Timeout is how long they have, at least a millisecond. Unless Fixed is set,
+	// it is shortened to fit the client's read timeout.
+	Timeout time.Duration
+}
+
+// Writer sends writes under one Policy. It is safe for concurrent use.
+type Writer struct {
+	policy Policy
+
+	mu     sync.Mutex
+	counts map[string]count // by the master's address
+}
+
+// count is how many replicas a master had when it was last asked.
+type count struct {
+	replicas int
+	expires  time.Time
+}
+
+// NewWriter returns a Writer.
+func NewWriter(policy Policy) *Writer {
+	return &Writer{policy: policy, counts: map[string]count{}}
+}
+
+// Write sends write and the commands beside it, and waits for replicas, in one
+// round trip unless the master has gained a replica since the last. It returns
+// the error of write, or else says that too few replicas confirmed it; the write
+// is then on the master. The commands beside it keep their own errors.
+//
+// Redis waits only for what preceded the connection's last change, so a write
+// that is being repeated must change something even though its work is done.
+// On a Cluster, master is the client that MasterForKey returns.
+func (w *Writer) Write(ctx context.Context, master *redis.Client, write redis.Cmder, beside ...redis.Cmder) error {
+	wanted, timeout, ask := w.plan(master.Options())
+	pipe := master.Pipeline()
+	_ = pipe.Process(ctx, write) // only queues
+	_ = pipe.BatchProcess(ctx, beside...)
+	var wait *redis.Cmd
+	var info *redis.StringCmd
+	if wanted > 0 {
+		wait = pipe.Do(ctx, "wait", wanted, timeout.Milliseconds())
+	}
+	if ask {
+		info = pipe.Info(ctx, "replication")
+	}
+	_, _ = pipe.Exec(ctx) // each command keeps its error
+	if write.Err() != nil {
+		return write.Err()
+	}
+
+	confirmed := 0
+	if wait != nil {
+		var err error
+		if confirmed, err = wait.Int(); err != nil {
+			return waitFailed(err)
+		}
+	}
+	if info != nil {
+		state, err := w.learn(master.Options().Addr, info)
+		if err != nil {
+			return waitFailed(err)
+		}
+		if len(state.replicas) > wanted {
+			return w.awaitOffset(ctx, master, state, timeout)
+		}
+		wanted = len(state.replicas) // one that has left is not waited for
+	}
+	if confirmed < wanted {
+		return tooFew(confirmed, wanted, timeout)
+	}
+	return nil
+}
+
+// plan says how many replicas to wait for, for how long, and whether to count them again.
+func (w *Writer) plan(master *redis.Options) (wanted int, timeout time.Duration, ask bool) {
+	timeout = w.policy.Timeout
+	if w.policy.Fixed {
+		return w.policy.Count, timeout, false
+	}
+	if master.ReadTimeout > 0 && timeout >= master.ReadTimeout {
+		timeout = max(master.ReadTimeout/2, time.Millisecond)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	known := w.counts[master.Addr]
+	return known.replicas, timeout, known.replicas > 0 || time.Now().After(known.expires)
+}
+
+// learn reads a master's answer to INFO, and remembers how many replicas it has.
+func (w *Writer) learn(addr string, info *redis.StringCmd) (replication, error) {
+	lifetime := countLifetime
+	if err := info.Err(); InfoRefused(err) {
+		lifetime = refusalLifetime
+	} else if err != nil {
+		return replication{}, err
+	}
+	state := parseReplication(info.Val())
+	if state.demoted {
+		return replication{}, errors.New("the server has become a replica")
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.counts[addr] = count{len(state.replicas), time.Now().Add(lifetime)}
+	return state, nil
+}
+
+// awaitOffset waits for replicas that were unknown when a write was sent. The
+// write's connection has gone back to the pool, and WAIT on another would not
+// cover it, so this compares the replicas' offsets with the master's at the time.
+func (w *Writer) awaitOffset(ctx context.Context, master *redis.Client, written replication, timeout time.Duration) error {
+	deadline := time.Now().Add(timeout)
+	for state := written; ; {
+		confirmed := state.reached(written.offset)
+		if confirmed == len(state.replicas) {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return tooFew(confirmed, len(state.replicas), timeout)
+		}
+		// A WAIT that cannot succeed makes the replicas report their offsets, and pauses this loop.
+		pipe := master.Pipeline()
+		pipe.Do(ctx, "wait", len(state.replicas)+1, 1)
+		info := pipe.Info(ctx, "replication")
+		_, err := pipe.Exec(ctx)
+		if err == nil {
+			state, err = w.learn(master.Options().Addr, info)
+		}
+		if err == nil && state.id != written.id {
+			err = errors.New("another server has become the master")
+		}
+		if err != nil {
+			return waitFailed(err)
+		}
+	}
+}
+
+// waitFailed hides a server's answer from errors.As, so that no caller takes it
+// for a refusal of the write.
+func waitFailed(err error) error {
+	if _, answered := errors.AsType[redis.Error](err); answered {
+		return fmt.Errorf("waiting for replicas: %s; if the server never allows WAIT, set wait_replicas to 0", err.Error())
+	}
+	return fmt.Errorf("waiting for replicas: %w", err)
+}
+
+func tooFew(confirmed, wanted int, timeout time.Duration) error {
+	return fmt.Errorf("%d of %d replicas confirmed the write within %s; check replication, or set wait_replicas lower", confirmed, wanted, timeout)
+}
