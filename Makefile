@@ -6,9 +6,9 @@ TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windo
 FUZZTIME ?= 30s
 
 # The modules that hold code; the others only pin a tool.
-MODULES := . $(dir $(wildcard bench/go.mod tools/generate/go.mod))
+MODULES := . test/system $(dir $(wildcard bench/go.mod tools/generate/go.mod))
 
-.PHONY: build test test-containers servers lint generate vulncheck fuzz bench faults faults-short soak dist clean
+.PHONY: build test test-containers servers lint tidy generate vulncheck fuzz bench faults faults-short soak dist clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/parsec
@@ -16,8 +16,9 @@ build:
 servers:
 	@scripts/install-test-servers.sh
 
+# "work" is both modules of test/system/go.work, so one run schedules all their packages.
 test: servers
-	CGO_ENABLED=1 go test -race -timeout 10m ./...
+	CGO_ENABLED=1 go -C test/system test -race -timeout 10m work
 
 test-containers: servers
 	PARSEC_TEST_SERVERS=container go test -count 1 -timeout 10m -run '^Test(Conformance|SharedServersAnswer)$$' \
@@ -26,6 +27,9 @@ test-containers: servers
 lint: bin/golangci-lint bin/actionlint
 	for module in $(MODULES); do (cd $$module && "$(CURDIR)/bin/golangci-lint" run ./...) || exit; done
 	bin/actionlint -shellcheck= -pyflakes= .github/workflows/*.yml
+
+tidy:
+	for module in $(MODULES) $(dir $(wildcard tools/*lint/go.mod)); do go -C $$module mod tidy || exit; done
 
 generate:
 	go -C tools/generate run .
@@ -40,13 +44,13 @@ bench: servers
 	go -C bench run .
 
 faults: servers
-	go run ./test/faults
+	go -C test/system run ./faults
 
 faults-short: servers
-	go run ./test/faults -short
+	go -C test/system run ./faults -short
 
 soak: servers
-	go run ./test/faults -soak
+	go -C test/system run ./faults -soak
 
 dist:
 	scripts/dist.sh dist $(VERSION) $(TARGETS)

@@ -79,7 +79,7 @@ check_library() {
 	go test -timeout 10m -v -run '^Test(ParkAndReplay|Conformance)$' ./... >test.log || fail "$(cat test.log)"
 	[ "$(grep -c '^--- PASS' test.log)" = 2 ] || fail "expected two tests to pass: $(cat test.log)"
 	grep '^ok' test.log
-	! grep -E 'testcontainers|moby' go.mod || fail "test tools reached a user's go.mod"
+	! grep -E 'testcontainers|moby|toxiproxy|chromedp|porcupine' go.mod || fail "test tools reached a user's go.mod"
 }
 
 # build_image vendors the modules, so that the build itself needs no network.

@@ -18,7 +18,6 @@ import (
 
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/test/storetest"
 )
 
 func harness() conformance.Harness {
@@ -33,9 +32,7 @@ func harness() conformance.Harness {
 	}}
 }
 
-func TestConformance(t *testing.T)  { conformance.Run(t, harness()) }
-func TestModel(t *testing.T)        { storetest.Model(t, harness()) }
-func TestLinearizable(t *testing.T) { storetest.Linearizable(t, harness()) }
+func TestConformance(t *testing.T) { conformance.Run(t, harness()) }
 
 func check(err error) {
 	if err != nil {

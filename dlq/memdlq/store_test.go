@@ -10,7 +10,6 @@ import (
 
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/test/storetest"
 )
 
 // harness stands in for reopening with further handles on the same data.
@@ -27,9 +26,7 @@ func harness() conformance.Harness {
 	}}
 }
 
-func TestConformance(t *testing.T)  { conformance.Run(t, harness()) }
-func TestModel(t *testing.T)        { storetest.Model(t, harness()) }
-func TestLinearizable(t *testing.T) { storetest.Linearizable(t, harness()) }
+func TestConformance(t *testing.T) { conformance.Run(t, harness()) }
 
 func must[T any](v T, err error) T {
 	if err != nil {

@@ -7,7 +7,6 @@ import (
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/pgdlq"
-	"github.com/parsec/parsec/test/storetest"
 	"github.com/parsec/parsec/test/testserver"
 )
 
@@ -30,14 +29,4 @@ func TestConformance(t *testing.T) {
 func TestConformancePgBouncer(t *testing.T) {
 	server := testserver.Postgres(t)
 	conformance.Run(t, harness(t, server, testserver.PgBouncer(t, server).URL))
-}
-
-func TestModel(t *testing.T) {
-	server := testserver.Postgres(t)
-	storetest.Model(t, harness(t, server, server.URL))
-}
-
-func TestLinearizable(t *testing.T) {
-	server := testserver.Postgres(t)
-	storetest.Linearizable(t, harness(t, server, server.URL))
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
-	"github.com/parsec/parsec/test/storetest"
 	"github.com/parsec/parsec/test/testserver"
 )
 
@@ -35,14 +34,4 @@ func TestConformanceCluster(t *testing.T) {
 func TestConformanceSentinel(t *testing.T) {
 	t.Parallel()
 	conformance.Run(t, harness(testserver.RedisSentinel(t).URL+"?read_timeout=30s", redisdlq.WithReplicas(1, replicaPatience)))
-}
-
-func TestModel(t *testing.T) {
-	t.Parallel()
-	storetest.Model(t, harness(testserver.Redis(t).URL))
-}
-
-func TestLinearizable(t *testing.T) {
-	t.Parallel()
-	storetest.Linearizable(t, harness(testserver.Redis(t).URL))
 }

@@ -24,7 +24,7 @@ func pagesAndActions(id string) (pages, actions []string) {
 
 func TestOnlySignInIsOpen(t *testing.T) {
 	s := newSite(t)
-	id := s.park(sink.Message{Subject: "Invoice 88"}, "refused")
+	id := s.Park(sink.Message{Subject: "Invoice 88"}, "refused")
 	pages, actions := pagesAndActions(id)
 	u := s.visitor()
 	for _, path := range append(pages, "edit?id="+id, "bulk?action=replay&sink=orders&all=true", "console.js") {
@@ -38,12 +38,12 @@ func TestOnlySignInIsOpen(t *testing.T) {
 	u.post("sign-in", nil).want(http.StatusUnauthorized)
 	u.post("sign-in", url.Values{"token": {sendToken}}).want(http.StatusForbidden, "may only publish")
 	u.get("").want(http.StatusOK, `name="token"`)
-	s.wantDepth(1)
+	s.WantDepth(1)
 }
 
 func TestReadOnlyTokenSeesNoActionsAndChangesNothing(t *testing.T) {
 	s := newSite(t)
-	id := s.park(sink.Message{}, "refused")
+	id := s.Park(sink.Message{}, "refused")
 	pages, actions := pagesAndActions(id)
 	u := s.signIn(readToken)
 	for _, path := range pages {
@@ -54,12 +54,12 @@ func TestReadOnlyTokenSeesNoActionsAndChangesNothing(t *testing.T) {
 	for _, path := range actions {
 		u.post(path, url.Values{"subject": {"x"}}).want(http.StatusForbidden, "can change nothing")
 	}
-	s.wantDepth(1)
+	s.WantDepth(1)
 }
 
 func TestOtherSitesChangeNothing(t *testing.T) {
 	s := newSite(t)
-	id := s.park(sink.Message{}, "refused")
+	id := s.Park(sink.Message{}, "refused")
 	_, actions := pagesAndActions(id)
 	u := s.signIn(manageToken)
 	for _, from := range []http.Header{{"Sec-Fetch-Site": {"cross-site"}}, {"Sec-Fetch-Site": {"same-site"}}, {"Origin": {"https://example.com"}}} {
@@ -70,12 +70,12 @@ func TestOtherSitesChangeNothing(t *testing.T) {
 		u.get("item?id="+id).want(http.StatusOK, "refused") // a shared link
 	}
 	u.get("discard?id=" + id).want(http.StatusNotFound)
-	s.wantDepth(1)
+	s.WantDepth(1)
 }
 
 func TestPagesAreStrictAndUncached(t *testing.T) {
 	s := newSite(t)
-	pages, _ := pagesAndActions(s.park(sink.Message{}, "refused"))
+	pages, _ := pagesAndActions(s.Park(sink.Message{}, "refused"))
 	u := s.signIn(manageToken)
 	for _, path := range append(pages, "sign-in", "no/such/page") {
 		r := u.get(path).without(" style=", "<style", "http://", "https://")
@@ -123,22 +123,22 @@ func getWith(h http.Handler, path string, cookie *http.Cookie) *httptest.Respons
 func TestSessionCookie(t *testing.T) {
 	s := newSite(t)
 	const signIn = "://console.test" + prefix + "/sign-in"
-	cookie := cookieFrom(s.handler, "http"+signIn, manageToken, http.Header{})
+	cookie := cookieFrom(s.Handler, "http"+signIn, manageToken, http.Header{})
 	if !cookie.HttpOnly || cookie.SameSite != http.SameSiteLaxMode || cookie.Secure || strings.Contains(cookie.Value, manageToken) {
 		t.Errorf("the cookie is %s", cookie)
 	}
-	if !cookieFrom(s.handler, "https"+signIn, manageToken, http.Header{}).Secure ||
-		!cookieFrom(s.handler, "http"+signIn, manageToken, http.Header{"Origin": {"https://console.test"}}).Secure {
+	if !cookieFrom(s.Handler, "https"+signIn, manageToken, http.Header{}).Secure ||
+		!cookieFrom(s.Handler, "http"+signIn, manageToken, http.Header{"Origin": {"https://console.test"}}).Secure {
 		t.Error("the cookie is not Secure on TLS, or behind a proxy that ends it")
 	}
 
 	rotated := newSite(t, func(_ *parsec.Options, a *admin.Options) { a.Token = "another" })
-	if same, other := getWith(newSite(t).handler, prefix+"/", cookie).Code, getWith(rotated.handler, prefix+"/", cookie).Code; same != http.StatusOK || other != http.StatusSeeOther {
+	if same, other := getWith(newSite(t).Handler, prefix+"/", cookie).Code, getWith(rotated.Handler, prefix+"/", cookie).Code; same != http.StatusOK || other != http.StatusSeeOther {
 		t.Errorf("a replica answers %d, and one with another token %d", same, other)
 	}
 
 	u := s.signIn(manageToken)
-	if outside := u.client.Jar.Cookies(must(url.Parse(s.url + "../shop"))(t).JoinPath()); len(outside) > 0 {
+	if outside := u.client.Jar.Cookies(must(url.Parse(s.URL + "../shop"))(t).JoinPath()); len(outside) > 0 {
 		t.Errorf("the cookie is sent outside the prefix: %v", outside)
 	}
 }

@@ -28,14 +28,14 @@ func TestEditSendsOnlyWhatChanged(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
-			id := s.park(sink.Message{Subject: "old", Body: []byte(c.stored), Headers: map[string]string{"Authorization": "Bearer kept"}}, "refused")
+			id := s.Park(sink.Message{Subject: "old", Body: []byte(c.stored), Headers: map[string]string{"Authorization": "Bearer kept"}}, "refused")
 			s.signIn(manageToken).post("edit?id="+id, url.Values{
 				"subject": {"new"}, "body": {c.posted}, "headers.0": {""}, "headers.name": {""}, "headers.value": {""},
 			}).want(http.StatusOK, "Delivered")
-			if m := s.received()[0]; string(m.Body) != c.want || m.Subject != "new" || m.Headers["Authorization"] != "Bearer kept" {
+			if m := s.Received()[0]; string(m.Body) != c.want || m.Subject != "new" || m.Headers["Authorization"] != "Bearer kept" {
 				t.Errorf("sent %.40q", m)
 			}
-			if e := s.audited()[0]; e.Actor != "token:management" || !slices.Equal(e.Edited, c.edited) {
+			if e := s.Audited()[0]; e.Actor != "token:management" || !slices.Equal(e.Edited, c.edited) {
 				t.Errorf("the audit line is %+v", e)
 			}
 		})
@@ -44,14 +44,14 @@ func TestEditSendsOnlyWhatChanged(t *testing.T) {
 
 func TestRefusedEditKeepsWhatWasTyped(t *testing.T) {
 	s := newSite(t)
-	edit := "edit?id=" + s.park(sink.Message{Subject: "old", Headers: map[string]string{"Authorization": "Bearer kept"}}, "refused")
+	edit := "edit?id=" + s.Park(sink.Message{Subject: "old", Headers: map[string]string{"Authorization": "Bearer kept"}}, "refused")
 	u := s.signIn(manageToken)
 	u.post(edit, url.Values{"subject": {"old"}}).want(http.StatusBadRequest, "changes nothing")
 	u.post(edit, url.Values{"body": {"my work"}, "headers.0": {"***"}}).want(http.StatusBadRequest, "is masked", "my work")
 	u.post(edit, url.Values{"recipient.name": {""}, "recipient.value": {"my work"}}).want(http.StatusBadRequest, "no name", "my work")
 	u.post(edit, url.Values{"headers.name": {"A", "A"}, "headers.value": {"1", "2"}}).want(http.StatusBadRequest, "given twice")
 	u.post(edit, url.Values{"body": {strings.Repeat("x", 8<<20)}}).want(http.StatusRequestEntityTooLarge, "8 MiB")
-	if sent := s.received(); len(sent) > 0 {
+	if sent := s.Received(); len(sent) > 0 {
 		t.Errorf("sent %q", sent)
 	}
 }
@@ -78,21 +78,21 @@ func (u *user) finish(run string) (last struct {
 
 func TestRunCoversOnlyWhatWasCounted(t *testing.T) {
 	s := newSite(t)
-	s.parkMany(3, "refused")
+	s.ParkMany(3, "refused")
 	u := s.signIn(manageToken)
 	run := u.confirm("action=discard&sink=orders&all=true", "Discard 3 messages")
-	s.wantDepth(3)
-	s.parkMany(2, "refused")
+	s.WantDepth(3)
+	s.ParkMany(2, "refused")
 	if got := u.finish(run); got.Discarded != 3 {
 		t.Errorf("the run ended as %+v", got)
 	}
-	s.wantDepth(2)
-	if e := s.audited()[1]; e.Actor != "token:management" || e.Counts["discarded"] != 3 {
+	s.WantDepth(2)
+	if e := s.Audited()[1]; e.Actor != "token:management" || e.Counts["discarded"] != 3 {
 		t.Errorf("the audit line is %+v", e)
 	}
 
 	// An age is fixed at the count, or items would grow old enough while the page is open.
-	s.load(dlq.Item{Sink: "orders", At: time.Now().Add(-3 * time.Hour)})
+	s.Load(dlq.Item{Sink: "orders", At: time.Now().Add(-3 * time.Hour)})
 	run = u.confirm("action=discard&sink=orders&until=2h", "Discard 1 message")
 	until := must(time.Parse(time.RFC3339, must(url.Parse(run))(t).Query().Get("until")))(t)
 	if got := u.finish(run); got.Discarded != 1 || time.Since(until) < 2*time.Hour {
@@ -102,7 +102,7 @@ func TestRunCoversOnlyWhatWasCounted(t *testing.T) {
 
 func TestBadRunsChangeNothing(t *testing.T) {
 	s := newSite(t)
-	id := s.park(sink.Message{}, "refused")
+	id := s.Park(sink.Message{}, "refused")
 	u := s.signIn(manageToken)
 	for query, want := range map[string]string{
 		"action=discard&sink=orders":                     "needs a filter, or all",
@@ -121,19 +121,19 @@ func TestBadRunsChangeNothing(t *testing.T) {
 		u.post("run?action=replay&id="+id, url.Values{"rate": {rate}}).want(http.StatusBadRequest, "0 for no limit")
 	}
 	u.post("stop", url.Values{"run": {"on another replica"}}).want(http.StatusOK, "false")
-	s.wantDepth(1)
+	s.WantDepth(1)
 }
 
 func TestRunSaysWhyItEndedEarly(t *testing.T) {
 	s := newSite(t)
-	s.parkMany(200, "refused")
-	s.load(dlq.Item{Sink: "retired", At: time.Now()})
-	s.down.Store(true)
+	s.ParkMany(200, "refused")
+	s.Load(dlq.Item{Sink: "retired", At: time.Now()})
+	s.Down.Store(true)
 	u := s.signIn(manageToken)
 	if got := u.finish(u.confirm("action=replay&sink=orders&all=true", "Replay 200 messages")); got.Stopped != dlq.StopSinkDown {
 		t.Errorf("with the sink down, the run ended as %+v", got)
 	}
-	for _, query := range []string{"sink=retired&all=true", "id=" + s.newest("retired").ID} {
+	for _, query := range []string{"sink=retired&all=true", "id=" + s.Newest("retired").ID} {
 		if got := u.finish(u.confirm("action=replay&"+query, "Replay 1 message")); !strings.Contains(got.Error, "not configured") {
 			t.Errorf("with no such sink, the run ended as %+v", got)
 		}
@@ -142,22 +142,22 @@ func TestRunSaysWhyItEndedEarly(t *testing.T) {
 
 func TestSelectedRowsSendEachLineageOnce(t *testing.T) {
 	s := newSite(t)
-	ids := append(s.parkMany(3, "refused"), s.loadDamaged(), "1-1")
-	s.down.Store(true)
-	edited := must(s.parsec.DLQ().EditAndReplay(t.Context(), ids[0], dlq.Patch{Subject: new("Corrected")}))(t)
-	s.down.Store(false)
+	ids := append(s.ParkMany(3, "refused"), s.LoadDamaged(), "1-1")
+	s.Down.Store(true)
+	edited := must(s.Parsec.DLQ().EditAndReplay(t.Context(), ids[0], dlq.Patch{Subject: new("Corrected")}))(t)
+	s.Down.Store(false)
 	u := s.signIn(manageToken)
 	run := u.confirm(url.Values{"action": {"replay"}, "id": append(ids, edited.NewID)}.Encode(), "Replay 4 messages")
-	must(s.parsec.DLQ().Discard(t.Context(), ids[2]))(t)
+	must(s.Parsec.DLQ().Discard(t.Context(), ids[2]))(t)
 	if got := u.finish(run); got.Done != 4 || got.Delivered != 2 || got.Skipped != 2 {
 		t.Errorf("the run ended as %+v", got)
 	}
 	var subjects []string
-	for _, m := range s.received()[1:] {
+	for _, m := range s.Received()[1:] {
 		subjects = append(subjects, m.Subject)
 	}
 	if slices.Sort(subjects); !slices.Equal(subjects, []string{"Corrected", "Order 1"}) {
 		t.Errorf("sent %q", subjects)
 	}
-	s.wantDepth(1)
+	s.WantDepth(1)
 }

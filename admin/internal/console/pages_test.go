@@ -44,7 +44,7 @@ func (s *site) loadSinks(n int) {
 	for i := range items {
 		items[i] = dlq.Item{Sink: fmt.Sprint("partner-", i), At: time.Now().Add(-time.Duration(i%20) * time.Hour)}
 	}
-	s.load(items...)
+	s.Load(items...)
 }
 
 func TestOverview(t *testing.T) {
@@ -93,8 +93,8 @@ func TestCauseLeadsToAllItsItemsPageByPage(t *testing.T) {
 	s := newSite(t)
 	var want []string
 	for i := range 120 {
-		want = append(want, s.park(sink.Message{}, fmt.Sprintf("dial tcp 10.0.0.%d:443: connection refused", i)))
-		s.parkMany(i%2, "webhook: 401 Unauthorized")
+		want = append(want, s.Park(sink.Message{}, fmt.Sprintf("dial tcp 10.0.0.%d:443: connection refused", i)))
+		s.ParkMany(i%2, "webhook: 401 Unauthorized")
 	}
 	slices.Reverse(want)
 	u := s.signIn(manageToken)
@@ -110,8 +110,8 @@ func TestCauseLeadsToAllItsItemsPageByPage(t *testing.T) {
 
 func TestCauseInTwoSinksLeadsToEach(t *testing.T) {
 	s := newSite(t)
-	s.parkMany(2, "refused")
-	s.load(dlq.Item{Sink: "retired", At: time.Now(), LastError: "refused"})
+	s.ParkMany(2, "refused")
+	s.Load(dlq.Item{Sink: "retired", At: time.Now(), LastError: "refused"})
 	u := s.signIn(manageToken)
 	lists := u.get("causes").want(http.StatusOK, "3 items").find(`href="(items\?cause=.*?)"`)
 	if len(lists) != 2 {
@@ -123,7 +123,7 @@ func TestCauseInTwoSinksLeadsToEach(t *testing.T) {
 
 func TestBadFiltersAreRefused(t *testing.T) {
 	s := newSite(t)
-	id := s.park(sink.Message{Subject: "Invoice 88"}, "refused")
+	id := s.Park(sink.Message{Subject: "Invoice 88"}, "refused")
 	u := s.signIn(manageToken)
 	for filter, want := range map[string]string{
 		"eror=503": `"eror" is not a filter; use search, error`, "since=01/02/2027": "could be 1 February or 2 January",
@@ -139,7 +139,7 @@ func TestBadFiltersAreRefused(t *testing.T) {
 	}
 	u.get("items?sink=ordres").want(http.StatusServiceUnavailable, "sinks: orders")
 	u.get("items?sink=orders&reason=+Exhausted&since=2h").want(http.StatusOK, "Invoice 88", `"exhausted" selected`)
-	s.wantDepth(1)
+	s.WantDepth(1)
 }
 
 func TestBodies(t *testing.T) {
@@ -155,7 +155,7 @@ func TestBodies(t *testing.T) {
 		strings.Repeat("€", 1<<20):  {"€</pre>", "the first 256 KiB of 3 MiB"},
 		strings.Repeat("\x00", 1e6): {"the first 4 KiB of 976.6 KiB"},
 	} {
-		if r := u.get("item?id="+s.park(sink.Message{Body: []byte(body)}, "refused")).want(http.StatusOK, want...); len(r.html) > 300<<10 {
+		if r := u.get("item?id="+s.Park(sink.Message{Body: []byte(body)}, "refused")).want(http.StatusOK, want...); len(r.html) > 300<<10 {
 			t.Errorf("a body of %d bytes makes a page of %d", len(body), len(r.html))
 		}
 	}
@@ -164,7 +164,7 @@ func TestBodies(t *testing.T) {
 func TestItemTellsItsStoryWithoutCredentials(t *testing.T) {
 	s := newSite(t)
 	at := time.Date(2027, 1, 1, 12, 0, 0, 0, time.UTC)
-	s.load(dlq.Item{
+	s.Load(dlq.Item{
 		Sink: "orders", At: at, Reason: retrier.Exhausted, Attempts: 40, LastError: "last",
 		History: []retrier.Attempt{{At: at, Error: "first"}, {At: at.Add(time.Hour), Error: "later"}, {At: at.Add(time.Hour + 1500*time.Millisecond), Error: "last"}},
 		Message: sink.Message{
@@ -172,8 +172,8 @@ func TestItemTellsItsStoryWithoutCredentials(t *testing.T) {
 			Headers: map[string]string{"Authorization": "Bearer hidden-token"},
 		},
 	})
-	id := s.newest("orders").ID
-	s.down.Store(true)
+	id := s.Newest("orders").ID
+	s.Down.Store(true)
 	u := s.signIn(manageToken)
 	u.post("replay?id="+id, nil).want(http.StatusOK, "The replay failed", "Replay of")
 	r := u.get("item?id="+id).want(http.StatusOK, "1 h 00 min later", "1.5 s later", `"odd \xff"`, "2 entries").without("The replay failed")
@@ -187,26 +187,26 @@ func TestItemTellsItsStoryWithoutCredentials(t *testing.T) {
 		u.get(path).want(http.StatusOK, "https://example.com/***").without("hidden-path", "hidden-token")
 	}
 	u.post("discard?id="+id, map[string][]string{"lineage": {"true"}}).want(http.StatusOK, "Discarded 2 entries")
-	s.wantDepth(0)
+	s.WantDepth(0)
 }
 
 func TestDamagedItemCanOnlyBeDiscarded(t *testing.T) {
 	s := newSite(t)
-	id := s.loadDamaged()
+	id := s.LoadDamaged()
 	u := s.signIn(manageToken)
 	u.get("items?sink=orders&cause=damaged").want(http.StatusOK, id, ">damaged<")
 	u.get("item?id="+id).want(http.StatusOK, "cannot be decoded", "Discard").without("Replay")
 	u.get("edit?id="+id).want(http.StatusBadRequest, "damaged")
 	u.post("replay?id="+id, nil).want(http.StatusBadRequest, "damaged")
 	u.post("discard?id="+id, nil).want(http.StatusOK, "Discarded 1 entry")
-	s.wantDepth(0)
+	s.WantDepth(0)
 }
 
 func BenchmarkPages(b *testing.B) {
 	outage, wide := newOutage(b, 200_000), newSite(b)
 	wide.loadSinks(500)
-	cookie := cookieFrom(wide.handler, prefix+"/sign-in", manageToken, http.Header{})
-	item := must(outage.parsec.DLQ().List(b.Context(), "orders", dlq.ListOptions{Filter: dlq.Filter{Reason: retrier.Exhausted}}))(b).Items[0]
+	cookie := cookieFrom(wide.Handler, prefix+"/sign-in", manageToken, http.Header{})
+	item := must(outage.Parsec.DLQ().List(b.Context(), "orders", dlq.ListOptions{Filter: dlq.Filter{Reason: retrier.Exhausted}}))(b).Items[0]
 	for _, page := range []struct {
 		name string
 		site *site
@@ -218,7 +218,7 @@ func BenchmarkPages(b *testing.B) {
 		b.Run(page.name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				if w := getWith(page.site.handler, prefix+"/"+page.path, cookie); w.Code != http.StatusOK {
+				if w := getWith(page.site.Handler, prefix+"/"+page.path, cookie); w.Code != http.StatusOK {
 					b.Fatalf("status %d: %s", w.Code, w.Body)
 				}
 			}

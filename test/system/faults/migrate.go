@@ -20,8 +20,8 @@ import (
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/sink"
-	"github.com/parsec/parsec/test/faults/rig"
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
+	"github.com/parsec/parsec/test/system/rig"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/parsec/parsec/test/faults/rig"
+	"github.com/parsec/parsec/test/system/rig"
 	"github.com/parsec/parsec/test/testserver"
 )
 

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/internal/service"
-	"github.com/parsec/parsec/test/faults/rig"
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
+	"github.com/parsec/parsec/test/system/rig"
 	"github.com/parsec/parsec/test/testserver"
 )
 

@@ -13,8 +13,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/parsec/parsec/test/faults/rig"
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
+	"github.com/parsec/parsec/test/system/rig"
 	"github.com/parsec/parsec/test/testserver"
 )
 

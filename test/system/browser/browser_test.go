@@ -1,4 +1,4 @@
-package console_test
+package browser_test
 
 import (
 	"context"
@@ -17,6 +17,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/consolesite"
 )
 
 // tab drives the one browser on behalf of a test.
@@ -113,10 +114,19 @@ func (b *tab) await(selector, want string) {
 	eventually(b, fmt.Sprintf("%s says %q", selector, want), func() bool { return strings.Contains(b.text(selector), want) })
 }
 
-func (b *tab) signIn(s *site, path, token string) {
+func (b *tab) signIn(s *consolesite.Site, path, token string) {
 	b.Helper()
-	b.open(s.url + "sign-in?next=" + path)
-	b.fill("[name=token]", token)
+	b.open(s.URL + "sign-in?next=" + path)
+	b.enterToken(token)
+}
+
+// enterToken types into the field that the sign-in page focuses. Chromium does
+// that some frames after the page loads, and logs a complaint if the test has
+// focused something first.
+func (b *tab) enterToken(token string) {
+	b.Helper()
+	eventually(b, "the token field has the focus", func() bool { return b.eval("document.activeElement.name") == "token" })
+	b.do(chromedp.KeyEvent(token))
 	b.load(chromedp.KeyEvent(kb.Enter))
 }
 
@@ -138,13 +148,12 @@ func TestInBrowser(t *testing.T) {
 }
 
 func drainQueue(b *tab) {
-	s := newSite(b)
-	s.parkMany(60, "webhook: 503 Service Unavailable")
-	s.parkMany(5, "webhook: 401 Unauthorized")
+	s := consolesite.New(b)
+	s.ParkMany(60, "webhook: 503 Service Unavailable")
+	s.ParkMany(5, "webhook: 401 Unauthorized")
 
-	b.open(s.url + "items?sink=orders&error=401")
-	b.fill("[name=token]", manageToken)
-	b.load(chromedp.KeyEvent(kb.Enter))
+	b.open(s.URL + "items?sink=orders&error=401")
+	b.enterToken(consolesite.ManageToken)
 	b.await("#total", "5 items")
 	// KeyEvent would type the slash even though the page has taken the key.
 	must(chromedp.Call(b.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))(b)
@@ -155,16 +164,16 @@ func drainQueue(b *tab) {
 		b.Errorf("the filter's URL is %s", got)
 	}
 
-	b.open(s.url + "causes")
+	b.open(s.URL + "causes")
 	b.follow("tbody tr:first-child a[href*='action=replay']")
 	b.await("h1", "Replay 60 messages")
 	b.await(".error", "503 Service Unavailable")
 	b.startRun("0")
 	b.await("#outcome", "Finished.")
 	b.await("[data-count=delivered]", "60")
-	s.wantDepth(5)
+	s.WantDepth(5)
 
-	b.open(s.url + "items")
+	b.open(s.URL + "items")
 	b.click("#tick-all")
 	b.click("tbody [name=id]")
 	b.await("#ticked", "4 selected")
@@ -173,36 +182,36 @@ func drainQueue(b *tab) {
 	b.await("#outcome", "Finished.")
 	b.follow("#back")
 	b.await("tbody", "Order 4")
-	s.wantDepth(1)
+	s.WantDepth(1)
 
 	b.follow("#sign-out")
-	b.open(s.url)
+	b.open(s.URL)
 	b.await("button", "Sign in")
 }
 
 func stopRun(b *tab) {
 	const items = 500
-	s := newSite(b)
-	s.parkMany(items, "webhook: 503 Service Unavailable")
-	b.signIn(s, "items", manageToken)
+	s := consolesite.New(b)
+	s.ParkMany(items, "webhook: 503 Service Unavailable")
+	b.signIn(s, "items", consolesite.ManageToken)
 	b.follow("#replay-all")
 	b.startRun("2")
 	b.await("#position", "left")
 	b.click("#stop")
 	b.await("#outcome", "Stopped. The rest stay")
-	if shown, sent := b.text("[data-count=delivered]"), len(s.received()); shown != fmt.Sprint(sent) || s.depth() != items-sent {
-		b.Errorf("the page shows %s delivered, of %d sent with %d left", shown, sent, s.depth())
+	if shown, sent := b.text("[data-count=delivered]"), len(s.Received()); shown != fmt.Sprint(sent) || s.Depth() != items-sent {
+		b.Errorf("the page shows %s delivered, of %d sent with %d left", shown, sent, s.Depth())
 	}
 
-	s.replica.Store(newSite(b))
+	s.Replica.Store(consolesite.New(b))
 	b.load(chromedp.Reload())
 	b.startRun("2")
 	b.click("#stop")
 	b.await("#outcome", "Stopped. It may have got a little further")
 	awaitStopped := func(runs int) {
 		b.Helper()
-		eventually(b, "the run ends", func() bool { return len(s.audited()) == 2*runs })
-		if last := s.audited()[2*runs-1]; last.Outcome != "stopped" {
+		eventually(b, "the run ends", func() bool { return len(s.Audited()) == 2*runs })
+		if last := s.Audited()[2*runs-1]; last.Outcome != "stopped" {
 			b.Errorf("run %d ended as %+v", runs, last)
 		}
 	}
@@ -210,23 +219,23 @@ func stopRun(b *tab) {
 
 	b.load(chromedp.Reload())
 	b.startRun("2")
-	b.open(s.url)
+	b.open(s.URL)
 	awaitStopped(3)
 }
 
 func correctItem(b *tab) {
-	s := newSite(b)
+	s := consolesite.New(b)
 	stored := sink.Message{
 		Subject: "\nTwo\r\nlines", Body: []byte("\nunix\nwindows\r\nmac\r</textarea>"),
 		Recipient: map[string]string{"address": "ada@exmaple.com", "url": "https://hooks.example.com/t0ken"},
 		Headers:   map[string]string{"Authorization": "Bearer s3cret", "X-Binary": "\xff\x00", "X-Old": "1"},
 	}
-	id := s.park(stored, "smtp send: 550 no such domain")
-	b.signIn(s, "", manageToken)
+	id := s.Park(stored, "smtp send: 550 no such domain")
+	b.signIn(s, "", consolesite.ManageToken)
 	b.fill(".jump input", id)
 	b.load(chromedp.KeyEvent(kb.Enter))
 
-	s.down.Store(true)
+	s.Down.Store(true)
 	b.follow("#replay")
 	b.await("#notice", "The replay failed")
 	b.await(".lineage", "503 Service Unavailable")
@@ -234,33 +243,33 @@ func correctItem(b *tab) {
 	b.follow("#discard-entry")
 	b.await("#notice", "still has 1 entry")
 
-	s.down.Store(false)
+	s.Down.Store(false)
 	b.follow("#edit")
 	b.fill("[name='recipient.0']", "ada@example.com")
 	b.click("[name='headers.2.remove']")
 	b.fill("[name='headers.name']", "X-New\t2\tX-Newer\t3")
 	b.follow("#send")
 	b.await("#notice", "Delivered")
-	got := s.received()[1]
+	got := s.Received()[1]
 	stored.ID, stored.Recipient["address"] = got.ID, "ada@example.com"
 	stored.Headers = map[string]string{"Authorization": "Bearer s3cret", "X-Binary": "\xff\x00", "X-New": "2", "X-Newer": "3"}
 	if fmt.Sprintf("%q", got) != fmt.Sprintf("%q", stored) {
 		b.Errorf("sent %q\nwant %q", got, stored)
 	}
-	s.wantDepth(0)
+	s.WantDepth(0)
 }
 
 func showMarkup(b *tab) {
 	const markup = `"'></textarea></pre></title><img id=injected src=x><script>console.log(1)</script>`
-	s := newSite(b)
+	s := consolesite.New(b)
 	pair := map[string]string{markup: markup}
-	id := s.park(sink.Message{ID: markup, Subject: markup, Body: []byte(markup), Recipient: pair, Headers: pair}, markup)
-	s.down.Store(true)
-	must(s.parsec.DLQ().Replay(b.Context(), id))(b)
-	b.signIn(s, "", manageToken)
+	id := s.Park(sink.Message{ID: markup, Subject: markup, Body: []byte(markup), Recipient: pair, Headers: pair}, markup)
+	s.Down.Store(true)
+	must(s.Parsec.DLQ().Replay(b.Context(), id))(b)
+	b.signIn(s, "", consolesite.ManageToken)
 	search := "&search=" + b.eval(fmt.Sprintf("encodeURIComponent(%s)", must(json.Marshal(markup))(b)))
 	for _, path := range []string{"causes", "items?sink=orders" + search, "item?id=" + id, "edit?id=" + id, "bulk?action=replay&sink=orders" + search} {
-		b.open(s.url + path)
+		b.open(s.URL + path)
 		if b.eval("document.querySelector('#injected, body script')") != "null" || !strings.Contains(b.eval("document.body.textContent"), markup) {
 			b.Errorf("%s does not show the markup as text", path)
 		}
@@ -270,7 +279,7 @@ func showMarkup(b *tab) {
 // tour opens each page wide in both themes and on a phone. If PARSEC_SCREENSHOTS
 // names a directory, it saves a picture of each there.
 func tour(b *tab) {
-	s := newOutage(b, 2000)
+	s := consolesite.NewOutage(b, 2000)
 	look := func(name string) {
 		b.Helper()
 		backgrounds := map[string]bool{}
@@ -299,29 +308,29 @@ func tour(b *tab) {
 	}
 	visit := func(name, path string) {
 		b.Helper()
-		b.open(s.url + path)
+		b.open(s.URL + path)
 		look(name)
 	}
 	visit("sign-in", "sign-in")
-	b.signIn(s, "", manageToken)
+	b.signIn(s, "", consolesite.ManageToken)
 	look("overview")
 	visit("causes", "causes")
 	visit("items", "items?sink=orders&since=7h")
 	visit("outbox", "items?sink=warehouse&in=outbox")
 	visit("no-match", "items?sink=orders&search=nothing+has+this")
 
-	first := must(s.parsec.DLQ().List(b.Context(), "orders", dlq.ListOptions{Filter: dlq.Filter{Error: "503 "}}))(b).Items[0].ID
-	s.down.Store(true)
-	must(s.parsec.DLQ().Replay(b.Context(), first))(b)
-	must(s.parsec.DLQ().EditAndReplay(b.Context(), first, dlq.Patch{Recipient: map[string]string{"address": "ada@example.com"}}))(b)
-	s.down.Store(false)
+	first := must(s.Parsec.DLQ().List(b.Context(), "orders", dlq.ListOptions{Filter: dlq.Filter{Error: "503 "}}))(b).Items[0].ID
+	s.Down.Store(true)
+	must(s.Parsec.DLQ().Replay(b.Context(), first))(b)
+	must(s.Parsec.DLQ().EditAndReplay(b.Context(), first, dlq.Patch{Recipient: map[string]string{"address": "ada@example.com"}}))(b)
+	s.Down.Store(false)
 	visit("item", "item?id="+first)
 	b.click("#discard")
 	look("discard")
 	visit("edit", "edit?id="+first)
 	long := strings.Repeat("unbroken", 200)
-	visit("binary", "item?id="+s.park(sink.Message{Subject: long, Body: []byte("\x89PNG\r\n\x1a\n" + long + long + long)}, long))
-	visit("damaged", "item?id="+s.loadDamaged())
+	visit("binary", "item?id="+s.Park(sink.Message{Subject: long, Body: []byte("\x89PNG\r\n\x1a\n" + long + long + long)}, long))
+	visit("damaged", "item?id="+s.LoadDamaged())
 	visit("confirm", "bulk?action=replay&sink=orders&error=503+Service&since=1d")
 	b.startRun("5")
 	look("run")
@@ -333,11 +342,30 @@ func tour(b *tab) {
 	for i := range 12 {
 		idle = append(idle, dlq.Item{Sink: fmt.Sprint("partner-", i), At: time.Now()})
 	}
-	s.load(idle...)
-	b.open(s.url)
+	s.Load(idle...)
+	b.open(s.URL)
 	b.fill("#find-sink", "PARTNER-1")
 	if got := b.eval("document.querySelectorAll('[data-sink]:not([hidden])').length"); got != "3" {
 		b.Errorf("the search leaves %s sinks, want 3", got)
 	}
 	look("many-sinks")
+}
+
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(tb testing.TB) T {
+		tb.Helper()
+		if err != nil {
+			tb.Fatal(err)
+		}
+		return value
+	}
+}
+
+func eventually(tb testing.TB, what string, holds func() bool) {
+	tb.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			tb.Fatalf("gave up waiting until %s", what)
+		}
+	}
 }

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/internal/work"
-	"github.com/parsec/parsec/test/faults/rig"
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
+	"github.com/parsec/parsec/test/system/rig"
 )
 
 // plan is the size of a run. Its sites run side by side.

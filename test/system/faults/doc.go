@@ -2,7 +2,7 @@
 // found. It runs parsec processes against real servers on loopback, breaks both
 // while messages flow, and audits its own record of what happened.
 //
-//	go run ./test/faults [-short | -soak [-for DURATION]] [-seed N] [-sites NAME,…]
+//	go -C test/system run ./faults [-short | -soak [-for DURATION]] [-seed N] [-sites NAME,…]
 //
 // It needs Linux. docs/guarantees.md describes the method.
 package main

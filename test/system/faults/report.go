@@ -11,7 +11,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
 )
 
 // coverage fails a run in which a site missed one of its faults or workloads.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/sink"
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
 )
 
 // story is one accepted message, and the things that can happen to it. Each takes a second.

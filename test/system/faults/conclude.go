@@ -16,8 +16,8 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/work"
-	"github.com/parsec/parsec/test/faults/rig"
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
+	"github.com/parsec/parsec/test/system/rig"
 )
 
 //go:embed unsettled.lua

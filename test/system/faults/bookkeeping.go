@@ -15,7 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/parsec/parsec/test/faults/rig"
+	"github.com/parsec/parsec/test/system/rig"
 )
 
 // books is what Parsec keeps beside the messages, read without its help.

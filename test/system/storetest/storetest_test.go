@@ -13,7 +13,7 @@ import (
 	"github.com/parsec/parsec/conformance"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/test/brokenstore"
-	"github.com/parsec/parsec/test/storetest"
+	"github.com/parsec/parsec/test/system/storetest"
 )
 
 func TestSoundStorePasses(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"runtime"
 	"sync"
 
-	"github.com/parsec/parsec/test/faults/rig"
+	"github.com/parsec/parsec/test/system/rig"
 )
 
 // scope is to a part of the run what testing.T is to a test.

@@ -21,8 +21,8 @@ import (
 
 	"github.com/parsec/parsec/internal/redisurl"
 	"github.com/parsec/parsec/internal/work"
-	"github.com/parsec/parsec/test/faults/rig"
-	"github.com/parsec/parsec/test/faults/witness"
+	"github.com/parsec/parsec/test/system/faults/witness"
+	"github.com/parsec/parsec/test/system/rig"
 )
 
 const (

@@ -1,0 +1,2 @@
+// Package browser tests the console in Chromium. It has no code of its own.
+package browser
