@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"errors"
+	"math"
 	"time"
 
 	"github.com/parsec/parsec/sink"
@@ -17,11 +18,16 @@ type Rules struct {
 	// ShortenLongWaits takes a wait over MaxRetryAfter as MaxRetryAfter, in
 	// place of giving up.
 	ShortenLongWaits bool
+	// NeverGiveUp is for a message that has nowhere else to go. After a failure
+	// that would end its attempts, it waits the longest backoff.
+	NeverGiveUp bool
 }
 
 // Failure is a failed attempt.
 type Failure struct {
 	Err error
+	// Crashed is set if a CrashRule found that the message kills its process.
+	Crashed bool
 	// Charged is the number of attempts charged before this one.
 	Charged int
 	// Uncharged is the number of earlier sends that were not charged. They
@@ -46,9 +52,20 @@ type Verdict struct {
 }
 
 // Judge decides what a failed attempt means. The policy has its defaults.
-func (p *Policy) Judge(rules Rules, f Failure) (v Verdict) {
+func (p *Policy) Judge(rules Rules, f Failure) Verdict {
+	v := p.judge(rules, f)
+	if v.Reason != "" && rules.NeverGiveUp {
+		asked, _ := sink.RetryDelay(f.Err)
+		v.Reason, v.Wait = "", max(p.Backoff(math.MaxInt), min(asked, p.MaxRetryAfter))
+	}
+	return v
+}
+
+func (p *Policy) judge(rules Rules, f Failure) (v Verdict) {
 	spent := Exhausted
 	switch panicked := errors.Is(f.Err, ErrPanic); {
+	case f.Crashed:
+		return Verdict{Reason: Crashed}
 	case panicked && !rules.RetryPanics:
 		return Verdict{Reason: Panic}
 	case panicked:

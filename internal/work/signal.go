@@ -1,5 +1,10 @@
 package work
 
+import (
+	"context"
+	"time"
+)
+
 // Signal wakes one goroutine. Signals that are sent while it is busy count as one.
 type Signal chan struct{}
 
@@ -12,4 +17,16 @@ func (s Signal) Send() {
 	case s <- struct{}{}:
 	default:
 	}
+}
+
+// Sleep waits for d or for the signal, and reports whether ctx is still live.
+func (s Signal) Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-s:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }
