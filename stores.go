@@ -107,14 +107,14 @@ func openURL(ctx context.Context, url string, mustExist bool) (dlq.Store, opener
 
 type builtIn[S dlq.Store] interface {
 	dlq.Store
-	Outbox(context.Context) (S, error)
+	Format1Outbox(context.Context) (S, error)
 }
 
 func withOutbox[S builtIn[S]](store S, err error) (dlq.Store, opener, error) {
 	if err != nil {
 		return nil, nil, errcode.Unavailable.Default(err)
 	}
-	return store, func(ctx context.Context) (dlq.Store, error) { return store.Outbox(ctx) }, nil
+	return store, func(ctx context.Context) (dlq.Store, error) { return store.Format1Outbox(ctx) }, nil
 }
 
 func only[T any](wanted bool, option T) []T {

@@ -47,9 +47,9 @@ type stores struct{ dlq, outbox dlq.Store }
 // withOutbox opens the outbox beside a store, as Options.DLQURL does.
 func withOutbox[S interface {
 	dlq.Store
-	Outbox(context.Context) (S, error)
+	Format1Outbox(context.Context) (S, error)
 }](s *scope, store S) stores {
-	return stores{own(s, store), own(s, must(store.Outbox(s.ctx)))}
+	return stores{own(s, store), own(s, must(store.Format1Outbox(s.ctx)))}
 }
 
 // start runs Parsec on the stores. Only warnings and errors are shown.

@@ -226,7 +226,7 @@ func TestFormat1(t *testing.T) {
 	if grants := leaseNext(s, "new"); len(grants) != 2 || grants[0].Expired != 1 || len(grants[0].Members) != 2 {
 		t.Errorf("grants are %+v", grants)
 	}
-	outbox := must(s.Outbox(t.Context()))
+	outbox := must(s.Format1Outbox(t.Context()))
 	defer outbox.Close()
 	if stats := must(outbox.Stat(t.Context(), "")); stats.Sinks[0].Count != 1 || !stats.Sinks[0].Oldest.Equal(want[0].At) {
 		t.Errorf("the outbox is %+v", stats)

@@ -42,10 +42,10 @@ func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
 	return &Store{file: f, space: dlqSpace, retention: c.Retention}, nil
 }
 
-// Outbox returns the sibling store, in the same open file, that holds messages
+// Format1Outbox returns the sibling store, in the same open file, that holds messages
 // waiting to be sent. It never trims, and has this store's capacity. The file
 // closes when both stores have been closed, in either order.
-func (s *Store) Outbox(ctx context.Context) (*Store, error) {
+func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}

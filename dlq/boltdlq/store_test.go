@@ -110,7 +110,7 @@ func commits(s *Store) (n int) {
 func TestOutboxSharesTheFile(t *testing.T) {
 	path := newPath(t)
 	s := open(t, path, WithMaxLen(1))
-	outbox := must(s.Outbox(t.Context()))
+	outbox := must(s.Format1Outbox(t.Context()))
 	add(outbox, "w", records(3, 1))
 	if a, b := must(s.Stat(t.Context(), "")), must(outbox.Stat(t.Context(), "")); len(a.Sinks) != 0 || a.Identity == b.Identity {
 		t.Errorf("store %+v, outbox %+v", a, b)
@@ -119,7 +119,7 @@ func TestOutboxSharesTheFile(t *testing.T) {
 	add(outbox, "x", records(1, 1))
 	check(outbox.Close())
 
-	outbox = must(open(t, path, WithCapacity(7)).Outbox(t.Context()))
+	outbox = must(open(t, path, WithCapacity(7)).Format1Outbox(t.Context()))
 	defer outbox.Close()
 	if stats := must(outbox.Stat(t.Context(), "s")); stats.Sinks[0].Count != 4 || stats.Retention.Capacity != 7 {
 		t.Errorf("reopened outbox: %+v", stats)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/kvoutbox"
 	"github.com/parsec/parsec/internal/ledger"
 )
 
@@ -36,7 +37,9 @@ type data struct {
 	byNumber []*queue
 	receipts map[writer]receipt
 	swept    time.Duration // when receipts were last pruned
-	outbox   *data
+
+	outbox        *kvoutbox.Outbox
+	format1Outbox *data
 }
 
 // New returns an empty store.
@@ -65,22 +68,22 @@ func newData(location string) *data {
 // now reads the store's clock, which is monotonic.
 func (d *data) now() time.Duration { return time.Since(d.started) }
 
-// Outbox returns the sibling store that holds messages waiting to be sent. It
+// Format1Outbox returns the sibling store that holds messages waiting to be sent. It
 // never trims, and has this store's explicit capacity or else the default.
 // Either store may be closed first.
-func (s *Store) Outbox(ctx context.Context) (*Store, error) {
+func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
 	d, err := s.open(ctx)
 	if err != nil {
 		return nil, err
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.outbox == nil {
-		d.outbox = newData(d.location + " (outbox)")
+	if d.format1Outbox == nil {
+		d.format1Outbox = newData(d.location + " (outbox)")
 	}
 	outbox := &Store{config: s.config}
 	outbox.config.MaxLen = 0
-	outbox.data.Store(d.outbox)
+	outbox.data.Store(d.format1Outbox)
 	return outbox, nil
 }
 

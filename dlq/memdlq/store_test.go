@@ -53,7 +53,7 @@ func TestRetentionFromURLAndInOutbox(t *testing.T) {
 		{"memory:", []Option{WithCapacity(0)}, dlq.Retention{}, dlq.Retention{}},
 	} {
 		s := must(OpenURL(t.Context(), c.url, c.opts...))
-		got, outbox := must(s.Stat(t.Context(), "")), must(must(s.Outbox(t.Context())).Stat(t.Context(), ""))
+		got, outbox := must(s.Stat(t.Context(), "")), must(must(s.Format1Outbox(t.Context())).Stat(t.Context(), ""))
 		if got.Retention != c.want || outbox.Retention != c.outbox || got.Identity == outbox.Identity {
 			t.Errorf("%s: store %+v, outbox %+v", c.url, got, outbox)
 		}
@@ -67,7 +67,7 @@ func TestRetentionFromURLAndInOutbox(t *testing.T) {
 
 func TestOutboxIsSharedAndOutlivesItsParent(t *testing.T) {
 	s := must(New())
-	first, second := must(s.Outbox(t.Context())), must(s.Outbox(t.Context()))
+	first, second := must(s.Format1Outbox(t.Context())), must(s.Format1Outbox(t.Context()))
 	ids := add(first, "w", make([]dlq.Record, 1))
 	if found := must(s.Get(t.Context(), ids)); len(found) != 0 {
 		t.Errorf("the DLQ has the outbox's record: %v", found)

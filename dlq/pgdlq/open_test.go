@@ -81,7 +81,7 @@ func (db database) roleWithoutCreate(t *testing.T) {
 		}
 	}
 	store := open(t, asRole, schema)
-	outbox, err := store.Outbox(t.Context())
+	outbox, err := store.Format1Outbox(t.Context())
 	check(t, err)
 	defer outbox.Close()
 	roundTrip(t, store)
@@ -216,7 +216,7 @@ func (db database) outbox(t *testing.T) {
 	for _, retention := range []dlq.Retention{{Capacity: 2}, {MaxLen: 2}} {
 		schema, application := db.schema(t), unique()
 		store := open(t, db.url+"&application_name="+application, schema, pgdlq.WithCapacity(retention.Capacity), pgdlq.WithMaxLen(retention.MaxLen))
-		outbox, err := store.Outbox(t.Context())
+		outbox, err := store.Format1Outbox(t.Context())
 		check(t, err)
 		parent, err := store.Stat(t.Context(), "")
 		check(t, err)

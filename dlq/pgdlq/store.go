@@ -63,10 +63,10 @@ func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	return open(ctx, own, set)
 }
 
-// Outbox opens the sibling store in the schema "<schema>_outbox", and creates it
+// Format1Outbox opens the sibling store in the schema "<schema>_outbox", and creates it
 // if it is missing. It has this store's capacity and never trims. The two share
 // their connections, and either may be closed first.
-func (s *Store) Outbox(ctx context.Context) (*Store, error) {
+func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
 	if s.closed.Load() {
 		return nil, s.errClosed()
 	}

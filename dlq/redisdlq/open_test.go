@@ -133,7 +133,7 @@ func TestACLUser(t *testing.T) {
 }
 
 func useAsACLUser(t *testing.T, s *redisdlq.Store) {
-	outbox, err := s.Outbox(t.Context())
+	outbox, err := s.Format1Outbox(t.Context())
 	check(t, err)
 	defer outbox.Close()
 	for _, s := range []dlq.Store{s, outbox} {
@@ -210,7 +210,7 @@ func TestOutbox(t *testing.T) {
 	server := testserver.OwnRedis(t)
 	for query, want := range map[string]int64{"prefix=a": dlq.DefaultCapacity, "prefix=b&max_len=5": dlq.DefaultCapacity, "prefix=c&capacity=5": 5} {
 		s := open(t, server.URL+"?"+query)
-		outbox, err := s.Outbox(t.Context())
+		outbox, err := s.Format1Outbox(t.Context())
 		check(t, err)
 		req := request(1, 1)
 		req.Sink = "outbox"

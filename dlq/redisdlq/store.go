@@ -74,10 +74,10 @@ func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	return open(ctx, conn, c)
 }
 
-// Outbox opens the sibling store under the prefix "<prefix>:outbox", creating it
+// Format1Outbox opens the sibling store under the prefix "<prefix>:outbox", creating it
 // if it is missing. It shares the client, waits for the same replicas, and never
 // trims. Either store may be closed first.
-func (s *Store) Outbox(ctx context.Context) (*Store, error) {
+func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}
