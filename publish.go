@@ -104,9 +104,9 @@ func (p *Parsec) route(sinkName string) (*route, error) {
 		return r, nil
 	}
 	if len(p.routes) == 0 {
-		return nil, errcode.Unavailable.Errorf("no sink is named %.140q; none is configured", sinkName)
+		return nil, errcode.NoSink.Errorf("no sink is named %.140q; none is configured", sinkName)
 	}
-	return nil, errcode.Unavailable.Errorf("no sink is named %.140q (sinks: %.300s)", sinkName, strings.Join(p.dlq.Sinks(), ", "))
+	return nil, errcode.NoSink.Errorf("no sink is named %.140q (sinks: %.300s)", sinkName, strings.Join(p.dlq.Sinks(), ", "))
 }
 
 func (p *Parsec) startSpan(ctx context.Context, name, sinkName string, m *sink.Message) (context.Context, trace.Span) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/sink"
 )
@@ -44,16 +45,16 @@ func newSlots(size int, what string) *slots {
 // overload reads as a plain error in the console, and holds the one that RPC sends.
 type overload struct {
 	error
-	rpc *connect.Error
+	sent *connect.Error
 }
 
-func (o overload) Unwrap() []error { return []error{o.error, o.rpc} }
+func (o overload) Unwrap() []error { return []error{o.error, o.sent} }
 
 func overloaded(what string, size int64) error {
 	err := errcode.Unavailable.Errorf("the server is at its limit of "+what+"; nothing was done, so try again soon", size)
-	rpc := service.RPCErrorAs(connect.CodeResourceExhausted, err)
-	rpc.Meta().Set("Retry-After", "1")
-	return overload{err, rpc}
+	sent := rpc.ErrorAs(connect.CodeResourceExhausted, err)
+	sent.Meta().Set("Retry-After", "1")
+	return overload{err, sent}
 }
 
 // within runs do while it holds n slots.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/rpc"
 )
 
 const (
@@ -65,7 +65,7 @@ type meter struct {
 	reserved int64 // the part of held that is for decompression
 }
 
-func (h *rpc) meter(r *http.Request, s shape, isJSON bool) (*meter, error) {
+func (h *rpcHandler) meter(r *http.Request, s shape, isJSON bool) (*meter, error) {
 	m := &meter{
 		ReadCloser: r.Body, limit: queryBytes, setting: "for this method",
 		budget: h.budget,
@@ -102,7 +102,7 @@ func (h *rpc) meter(r *http.Request, s shape, isJSON bool) (*meter, error) {
 }
 
 func (m *meter) tooLarge() error {
-	return service.RPCError(errcode.InvalidArgument.Errorf("the request is over the limit of %d bytes %s", m.limit, m.setting))
+	return rpc.Error(errcode.InvalidArgument.Errorf("the request is over the limit of %d bytes %s", m.limit, m.setting))
 }
 
 func (m *meter) charge(n int64) error {

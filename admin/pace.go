@@ -11,7 +11,7 @@ import (
 	"connectrpc.com/connect"
 
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/rpc"
 )
 
 const (
@@ -61,7 +61,7 @@ func (b *pacedBody) Read(p []byte) (int, error) {
 		b.ended = true
 		_ = b.control.SetReadDeadline(time.Time{})
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = service.RPCErrorAs(connect.CodeDeadlineExceeded,
+		err = rpc.ErrorAs(connect.CodeDeadlineExceeded,
 			errcode.InvalidArgument.Errorf("the request came too slowly: each 64 KiB must arrive within %s", b.timeout))
 	}
 	return n, err
@@ -76,8 +76,8 @@ func (w *pacedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *pacedWriter) WriteHeader(status int) {
 	// Connect's own refusals of a malformed request come without a code.
-	if status == http.StatusBadRequest && w.Header().Get(service.CodeHeader) == "" {
-		w.Header().Set(service.CodeHeader, string(errcode.InvalidArgument))
+	if status == http.StatusBadRequest && w.Header().Get(rpc.CodeHeader) == "" {
+		w.Header().Set(rpc.CodeHeader, string(errcode.InvalidArgument))
 	}
 	w.ResponseWriter.WriteHeader(status)
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/sink"
 )
@@ -273,7 +274,7 @@ func TestDial(t *testing.T) {
 		"CA without TLS":   {r.url, rigToken, ca, parsec.ErrConfigInvalid},
 		"CA file not here": {secure.URL, rigToken, ca + "x", parsec.ErrConfigInvalid},
 	} {
-		remote, err := service.Dial(c.address, c.token, c.ca)
+		remote, err := rpc.Dial(c.address, c.token, c.ca)
 		if err == nil {
 			_, err = remote.Import(t.Context(), strings.NewReader(strings.Repeat("\n", 1<<20)), dlq.CopyOptions{})
 			r.check(remote.Close())

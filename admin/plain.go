@@ -9,13 +9,14 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 )
 
 // Curl cannot frame a stream, so export and import also take plain JSON Lines.
 
-func (h *rpc) plainExport(w http.ResponseWriter, r *http.Request) {
+func (h *rpcHandler) plainExport(w http.ResponseWriter, r *http.Request) {
 	from, err := readSelection(r.Body)
 	out := &startedWriter{Writer: w}
 	if err == nil {
@@ -33,12 +34,12 @@ func readSelection(body io.Reader) (service.Selection, error) {
 	var in pb.Selection
 	text, err := io.ReadAll(body)
 	if err == nil {
-		err = service.DecodeJSON(text, &in)
+		err = rpc.DecodeJSON(text, &in)
 	}
 	if err != nil {
 		return service.Selection{}, err
 	}
-	return service.SelectionFromWire(&in)
+	return rpc.SelectionFromWire(&in)
 }
 
 type startedWriter struct {
@@ -51,7 +52,7 @@ func (w *startedWriter) Write(p []byte) (int, error) {
 	return w.Writer.Write(p)
 }
 
-func (h *rpc) plainImport(w http.ResponseWriter, r *http.Request) {
+func (h *rpcHandler) plainImport(w http.ResponseWriter, r *http.Request) {
 	var copied dlq.Copied
 	opts, err := copyOptions(r.URL.RawQuery)
 	if err == nil {

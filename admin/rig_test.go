@@ -17,7 +17,7 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -150,8 +150,8 @@ func (r *rig) lastAudit() (event dlq.AuditEvent) {
 	return event
 }
 
-func (r *rig) dial(token string) *service.Remote {
-	remote, err := service.Dial(r.url, token, "")
+func (r *rig) dial(token string) *rpc.Client {
+	remote, err := rpc.Dial(r.url, token, "")
 	r.check(err)
 	r.t.Cleanup(func() { _ = remote.Close() })
 	return remote
@@ -213,8 +213,8 @@ func (r *rig) expect(a answer, status int, parts ...string) {
 func (r *rig) refused(a answer, status int, code error, parts ...string) {
 	r.t.Helper()
 	r.expect(a, status, append(parts, code.Error()+": ")...)
-	if got := a.header.Get(service.CodeHeader); got != code.Error() {
-		r.t.Errorf("%s is %q, want %s", service.CodeHeader, got, code)
+	if got := a.header.Get(rpc.CodeHeader); got != code.Error() {
+		r.t.Errorf("%s is %q, want %s", rpc.CodeHeader, got, code)
 	}
 }
 

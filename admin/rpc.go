@@ -11,6 +11,7 @@ import (
 	"github.com/parsec/parsec/admin/internal/auth"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 )
@@ -53,8 +54,8 @@ func policyOf(method string) policy {
 	return policy{}
 }
 
-// rpc checks a call's token and size before any of its body is read.
-type rpc struct {
+// rpcHandler checks a call's token and size before any of its body is read.
+type rpcHandler struct {
 	svc     service.Service
 	tokens  *auth.Tokens
 	queue   *dlq.Queue
@@ -63,9 +64,9 @@ type rpc struct {
 	methods http.Handler
 }
 
-func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, bytes *budget, opts *Options) *rpc {
-	_, methods := parsecv1connect.NewParsecServiceHandler(service.Serve(svc),
-		service.Codecs(), boundedGzip(),
+func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, bytes *budget, opts *Options) *rpcHandler {
+	_, methods := parsecv1connect.NewParsecServiceHandler(rpc.Serve(svc),
+		rpc.Codecs(), boundedGzip(),
 		connect.WithCompressMinBytes(math.MaxInt), // compressing a page costs more than reading it
 		connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
 			if spec.StreamType == connect.StreamTypeClient {
@@ -74,15 +75,15 @@ func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, bytes *b
 			return nil // meter bounds the whole request
 		}),
 	)
-	return &rpc{svc: svc, tokens: tokens, queue: queue, opts: opts, budget: bytes, methods: methods}
+	return &rpcHandler{svc: svc, tokens: tokens, queue: queue, opts: opts, budget: bytes, methods: methods}
 }
 
-func (h *rpc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h *rpcHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	method := strings.TrimPrefix(r.URL.Path, rpcPrefix)
 	policy := policyOf(method)
 	role, err := h.tokens.Bearer(r.Header)
 	if err == nil && policy.roles == 0 {
-		err = service.RPCErrorAs(connect.CodeUnimplemented, errcode.InvalidArgument.Errorf("there is no method %.64q", method))
+		err = rpc.ErrorAs(connect.CodeUnimplemented, errcode.InvalidArgument.Errorf("there is no method %.64q", method))
 	}
 	if err == nil {
 		err = permit(role, policy.roles, method)
@@ -124,12 +125,12 @@ func permit(role, allowed auth.Role, what string) error {
 	if role.In(allowed) {
 		return nil
 	}
-	return service.RPCErrorAs(connect.CodePermissionDenied, errcode.AuthDenied.Errorf("the %s token may not use %s", role, what))
+	return rpc.ErrorAs(connect.CodePermissionDenied, errcode.AuthDenied.Errorf("the %s token may not use %s", role, what))
 }
 
 // refuse answers with err, in the request's own protocol.
 func refuse(w http.ResponseWriter, r *http.Request, err error) {
-	out := service.RPCError(err)
+	out := rpc.Error(err)
 	if out.Code() == connect.CodeUnauthenticated {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}

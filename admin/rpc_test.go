@@ -15,10 +15,12 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/internal/errcode"
 )
 
 func rpcMethods() (names []string) {
@@ -107,7 +109,7 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 
 func TestAbsentRateIsPacedAndZeroIsNot(t *testing.T) {
 	var rates []float64
-	server := service.Serve(rateSpy{rates: &rates})
+	server := rpc.Serve(rateSpy{rates: &rates})
 	for _, rate := range []*float64{nil, new(0.0), new(7.0)} {
 		if _, err := server.DlqReplayAll(t.Context(), connect.NewRequest(&pb.BulkRequest{Rate: rate})); err != nil {
 			t.Fatal(err)
@@ -178,7 +180,7 @@ func TestGRPC(t *testing.T) {
 	}
 
 	_, err := bulk(rigReader, &pb.BulkRequest{Sink: "orders", All: true})
-	if failure, _ := errors.AsType[*connect.Error](err); connect.CodeOf(err) != connect.CodePermissionDenied || failure.Meta().Get(service.CodeHeader) != "PARSEC_AUTH_DENIED" {
+	if failure, _ := errors.AsType[*connect.Error](err); connect.CodeOf(err) != connect.CodePermissionDenied || failure.Meta().Get(rpc.CodeHeader) != "PARSEC_AUTH_DENIED" {
 		t.Errorf("a read-only token: %v", err)
 	}
 	for _, number := range []protowire.Number{99, 4} { // one unknown, and one of another type
@@ -267,7 +269,7 @@ func TestManualNamesEveryMethod(t *testing.T) {
 }
 
 func TestDialRefusesAnEmptyPort(t *testing.T) {
-	if _, err := service.Dial("http://parsec.invalid:", rigToken, ""); !errors.Is(err, parsec.ErrConfigInvalid) {
+	if _, err := rpc.Dial("http://parsec.invalid:", rigToken, ""); !errors.Is(err, parsec.ErrConfigInvalid) {
 		t.Errorf("got %v", err)
 	}
 }
@@ -281,4 +283,19 @@ func TestPublishReportsTheSinksOwnError(t *testing.T) {
 	const want = `"last_error":"401 bad key ***"`
 	r.expect(r.curl(rigToken, "Publish", `{"sink":"echo","headers":{"X-Api-Key":"hunter22"}}`), 200, want)
 	r.expect(r.curl(rigToken, "DlqList", `{"sink":"echo"}`), 200, want)
+}
+
+// Clients retry a 503 for ever.
+func TestAnUnknownSinkIsNotFound(t *testing.T) {
+	r := newRig(t)
+	for _, method := range []string{"Publish", "Enqueue", "PublishBatch", "DlqList", "DlqCount", "DlqCauses", "DlqExport"} {
+		r.refused(r.curl(rigToken, method, `{"sink":"ordres"}`), 404, parsec.ErrSinkUnavailable, "ordres")
+	}
+	for _, method := range []string{"DlqReplayAll", "DlqDiscardAll"} {
+		r.refused(r.curl(rigToken, method, `{"sink":"ordres","all":true}`), 404, parsec.ErrSinkUnavailable, "ordres")
+	}
+	_, err := r.dial(rigToken).Publish(t.Context(), service.Target{Sink: "ordres"}, sink.Message{})
+	if !errors.Is(err, parsec.ErrSinkUnavailable) || errors.Is(err, parsec.ErrDLQNotFound) {
+		t.Errorf("the client got %v", errcode.Line(err))
+	}
 }

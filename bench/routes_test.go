@@ -21,6 +21,7 @@ import (
 	"testing"
 
 	"github.com/parsec/parsec/admin"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/sink/webhooksink"
 )
@@ -148,7 +149,7 @@ func (r *routes) inProcess() route {
 
 func (r *routes) rpc() route {
 	return route{r.served.lend, func(s *scope, c command) func(string) int {
-		remote := own(s, must(service.Dial(r.address, token, "")))
+		remote := own(s, must(rpc.Dial(r.address, token, "")))
 		return func(id string) int { return c.call(remote, id) }
 	}}
 }

@@ -102,7 +102,7 @@ func (q *Queue) replayer(sinkName string) (*retrier.Retrier, error) {
 	if r := q.registered(sinkName); r != nil {
 		return r, nil
 	}
-	return nil, errcode.Unavailable.Errorf("sink %q is not configured here, so its items cannot be replayed (%s)", sinkName, choices(q.Sinks()))
+	return nil, errcode.NoSink.Errorf("sink %q is not configured here, so its items cannot be replayed (%s)", sinkName, choices(q.Sinks()))
 }
 
 // replay is one sending of a leased lineage.

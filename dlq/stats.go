@@ -57,7 +57,7 @@ func (q *Queue) checkKnown(ctx context.Context, name string) error {
 		return err
 	}
 	names = slices.Compact(slices.Sorted(slices.Values(append(names, q.Sinks()...))))
-	return errcode.Unavailable.Errorf("no sink named %q is configured, and the store has never held one (%s)", name, choices(names))
+	return errcode.NoSink.Errorf("no sink named %q is configured, and the store has never held one (%s)", name, choices(names))
 }
 
 func (q *Queue) storedSinks(ctx context.Context) ([]string, error) {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -36,7 +37,7 @@ func (l *local) Status(ctx context.Context) (Status, error) {
 		return err
 	})
 	if l.reports != nil {
-		s.Reporters = completeReports(l.reports(ctx))
+		s.Reporters = CompleteReports(l.reports(ctx))
 	}
 	if err := both.Wait(); err != nil {
 		s.StoreError = errcode.Line(err)
@@ -45,8 +46,8 @@ func (l *local) Status(ctx context.Context) (Status, error) {
 	return s, nil
 }
 
-// completeReports returns reports with nothing that JSON would write as null.
-func completeReports(reports []Report) []Report {
+// CompleteReports returns reports with nothing that JSON would write as null.
+func CompleteReports(reports []Report) []Report {
 	complete := make([]Report, len(reports))
 	for i, r := range reports {
 		complete[i] = r
@@ -70,7 +71,7 @@ func (l *local) Publish(ctx context.Context, to Target, m sink.Message) (Publish
 	result := Published{Outcome: r.Outcome, Attempts: r.Attempts, MessageID: r.MessageID, ID: r.ItemID, Reason: r.Reason}
 	if failure, ok := errors.AsType[*retrier.Error](r.Err); ok {
 		text := secret.Scrub(failure.Cause().Error(), secret.InMessage(m.Recipient, m.Headers))
-		result.LastError = validText(text[:min(len(text), dlq.MaxErrorBytes)])
+		result.LastError = strings.ToValidUTF8(text[:min(len(text), dlq.MaxErrorBytes)], "\uFFFD")
 	}
 	return result, err
 }
@@ -84,17 +85,19 @@ func (t Target) Width() int {
 	return 64
 }
 
-func checkBatch(size int) error {
+// CheckBatch refuses a batch of more than MaxBatch messages.
+func CheckBatch(size int) error {
 	if size > MaxBatch {
 		return errcode.InvalidArgument.Errorf("the batch has %d messages, over the limit of %d", size, MaxBatch)
 	}
 	return nil
 }
 
-var errNotSent = errcode.Unavailable.Errorf("interrupted before the message was sent")
+// ErrNotSent is the result for a message of a batch that was interrupted before its turn.
+var ErrNotSent = errcode.Unavailable.Errorf("interrupted before the message was sent")
 
 func (l *local) PublishBatch(ctx context.Context, to Target, messages []sink.Message) ([]Published, error) {
-	if err := checkBatch(len(messages)); err != nil {
+	if err := CheckBatch(len(messages)); err != nil {
 		return nil, err
 	}
 	if _, err := l.p.Sink(to.Sink); err != nil {
@@ -105,7 +108,7 @@ func (l *local) PublishBatch(ctx context.Context, to Target, messages []sink.Mes
 	sends.SetLimit(to.Width())
 	for i, m := range messages {
 		sends.Go(func() error {
-			err := errNotSent
+			err := ErrNotSent
 			if ctx.Err() == nil {
 				results[i], err = l.Publish(ctx, to, m)
 			}

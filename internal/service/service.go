@@ -1,5 +1,5 @@
 // Package service is the one interface that commands are written against. Local
-// serves it in this process and Dial over RPC, with the same results and codes.
+// serves it in this process and package rpc carries it over the network.
 package service
 
 import (

@@ -137,7 +137,7 @@ func TestBadFiltersAreRefused(t *testing.T) {
 		r := u.post("run?action=discard&sink=orders&through="+id+"&"+filter, nil)
 		r.want(r.StatusCode, want)
 	}
-	u.get("items?sink=ordres").want(http.StatusServiceUnavailable, "sinks: orders")
+	u.get("items?sink=ordres").want(http.StatusNotFound, "sinks: orders")
 	u.get("items?sink=orders&reason=+Exhausted&since=2h").want(http.StatusOK, "Invoice 88", `"exhausted" selected`)
 	s.WantDepth(1)
 }

@@ -75,6 +75,8 @@ func problemOf(err error) *problem {
 	switch {
 	case errors.Is(err, errNoPage):
 		p.Status, p.Title = http.StatusNotFound, "No such page"
+	case errors.Is(err, errcode.NoSink):
+		p.Status, p.Title = http.StatusNotFound, "No such sink"
 	case tooLarge:
 		p.Status, p.Title = http.StatusRequestEntityTooLarge, "That is too large"
 	case p.Code == errcode.NotFound:

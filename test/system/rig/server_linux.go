@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/test/testserver"
 )
@@ -45,7 +46,7 @@ type Setup struct {
 func NewServer(tb TB, binary string, setup Setup) *Server {
 	s := &Server{tb: tb, setup: setup, dir: tb.TempDir(), addr: testserver.Address(tb), token: rand.Text()}
 	Must(tb, os.WriteFile(filepath.Join(s.dir, "parsec.yaml"), []byte(setup.Config), 0o600))
-	client, err := service.Dial(s.addr, s.token, "")
+	client, err := rpc.Dial(s.addr, s.token, "")
 	Must(tb, err)
 	tb.Cleanup(func() { _ = client.Close() })
 	s.Service = client

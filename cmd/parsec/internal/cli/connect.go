@@ -11,6 +11,7 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 )
 
@@ -33,7 +34,7 @@ func (a *app) route(command func(service.Service) error, direct func() error) er
 }
 
 // dial returns nil if the command has no server to go through.
-func (a *app) dial() (*service.Remote, error) {
+func (a *app) dial() (*rpc.Client, error) {
 	// With a server and a token, the file's secrets need not be at hand.
 	if a.server == "" || a.token == "" && a.configFile != "" {
 		if err := a.loadConfig(); err != nil {
@@ -45,7 +46,7 @@ func (a *app) dial() (*service.Remote, error) {
 		if found == nil {
 			return nil, err
 		}
-		remote, err := service.Dial(found.URL, cmp.Or(a.token, found.Token), found.CAFile)
+		remote, err := rpc.Dial(found.URL, cmp.Or(a.token, found.Token), found.CAFile)
 		if err == nil {
 			remote.Pin(found.Address)
 		}
@@ -57,7 +58,7 @@ func (a *app) dial() (*service.Remote, error) {
 	if a.token == "" {
 		return nil, errcode.AuthDenied.Errorf("--server needs a token; give --token or set PARSEC_TOKEN")
 	}
-	return service.Dial(a.server, a.token, a.caFile)
+	return rpc.Dial(a.server, a.token, a.caFile)
 }
 
 // withStore runs a command straight on the configured store.

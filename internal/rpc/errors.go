@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"context"
@@ -33,19 +33,22 @@ func connectCodes() map[errcode.Code]connect.Code {
 	}
 }
 
-// RPCError returns err, which is not nil, as a server sends it.
-func RPCError(err error) *connect.Error {
+// Error returns err, which is not nil, as a server sends it.
+func Error(err error) *connect.Error {
 	if ready, ok := errors.AsType[*connect.Error](err); ok && ready.Meta().Get(CodeHeader) != "" {
 		return ready
 	}
 	if errcode.Of(err) == "" && errors.Is(err, context.Canceled) {
-		return RPCErrorAs(connect.CodeCanceled, err)
+		return ErrorAs(connect.CodeCanceled, err)
 	}
-	return RPCErrorAs(connectCodes()[errcode.Of(errcode.Unavailable.Default(err))], err)
+	if errors.Is(err, errcode.NoSink) {
+		return ErrorAs(connect.CodeNotFound, err) // clients retry Unavailable for ever
+	}
+	return ErrorAs(connectCodes()[errcode.Of(errcode.Unavailable.Default(err))], err)
 }
 
-// RPCErrorAs is RPCError with a Connect code of the caller's choice.
-func RPCErrorAs(code connect.Code, err error) *connect.Error {
+// ErrorAs is Error with a Connect code of the caller's choice.
+func ErrorAs(code connect.Code, err error) *connect.Error {
 	e := errorToWire(err)
 	out := connect.NewError(code, errors.New(e.Code+": "+e.Message))
 	out.Meta().Set(CodeHeader, e.Code)
@@ -61,7 +64,7 @@ func reply[T any, P message[T]](result P, err error) (*connect.Response[T], erro
 	if err == nil {
 		return connect.NewResponse((*T)(result)), nil
 	}
-	out := RPCError(err)
+	out := Error(err)
 	if proto.Size(result) > 0 {
 		if detail, err := connect.NewErrorDetail(result); err == nil {
 			out.AddDetail(detail)
@@ -79,7 +82,7 @@ func received[T any, P message[T]](response *connect.Response[T], err error) (P,
 	if failure, ok := errors.AsType[*connect.Error](err); ok && len(failure.Details()) > 0 {
 		_ = proto.Unmarshal(failure.Details()[0].Bytes(), partial) // the error matters more
 	}
-	return partial, fromRPC(err)
+	return partial, callerError(err)
 }
 
 // message is a pointer to a generated message.
@@ -117,8 +120,8 @@ func errorFromWire(e *pb.Error) *serverError {
 	return out
 }
 
-// fromRPC turns a client's error into the one that Local would have returned.
-func fromRPC(err error) error {
+// callerError turns a client's error into the one that the service itself would have returned.
+func callerError(err error) error {
 	failure, ok := errors.AsType[*connect.Error](err)
 	if !ok {
 		return err

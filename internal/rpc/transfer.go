@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 )
 
@@ -20,11 +21,11 @@ const chunkBytes = 64 << 10
 func (s *server) DlqExport(ctx context.Context, r *connect.Request[pb.Selection], out *connect.ServerStream[pb.DlqExportResponse]) error {
 	from, err := SelectionFromWire(r.Msg)
 	if err != nil {
-		return RPCError(err)
+		return Error(err)
 	}
 	count, err := s.s.Export(ctx, download{out}, from)
 	if err != nil {
-		return RPCError(err)
+		return Error(err)
 	}
 	return out.Send(&pb.DlqExportResponse{Data: []byte{}, Exported: count})
 }
@@ -43,13 +44,13 @@ func (d download) Write(data []byte) (n int, _ error) {
 	return n, nil
 }
 
-// Export implements Service.
-func (r *Remote) Export(ctx context.Context, w io.Writer, from Selection) (count int64, _ error) {
+// Export implements service.Service.
+func (r *Client) Export(ctx context.Context, w io.Writer, from service.Selection) (count int64, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	stream, err := r.client.DlqExport(ctx, request(r, selectionToWire(from)))
 	if err != nil {
 		cancel()
-		return 0, fromRPC(err)
+		return 0, callerError(err)
 	}
 	defer stream.Close()
 	defer cancel() // first, or Close would read the rest
@@ -59,7 +60,7 @@ func (r *Remote) Export(ctx context.Context, w io.Writer, from Selection) (count
 		}
 		count = stream.Msg().Exported
 	}
-	return count, fromRPC(stream.Err())
+	return count, callerError(stream.Err())
 }
 
 func (s *server) DlqImport(ctx context.Context, in *connect.ClientStream[pb.DlqImportRequest]) (*connect.Response[pb.DlqImportResponse], error) {
@@ -67,7 +68,7 @@ func (s *server) DlqImport(ctx context.Context, in *connect.ClientStream[pb.DlqI
 	defer done()
 	u := &upload{in: in}
 	if err := u.next(); err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	return replyAs[pb.DlqImportResponse](s.s.Import(ctx, u, dlq.CopyOptions{Merge: in.Msg().Merge, DryRun: in.Msg().DryRun}))
 }
@@ -106,8 +107,8 @@ func (u *upload) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Import implements Service.
-func (r *Remote) Import(ctx context.Context, from io.Reader, opts dlq.CopyOptions) (dlq.Copied, error) {
+// Import implements service.Service.
+func (r *Client) Import(ctx context.Context, from io.Reader, opts dlq.CopyOptions) (dlq.Copied, error) {
 	call, err := r.begin(ctx)
 	if err != nil {
 		return dlq.Copied{}, err
@@ -130,7 +131,7 @@ func (r *Remote) Import(ctx context.Context, from io.Reader, opts dlq.CopyOption
 			break // the reply says why
 		}
 	}
-	copied, err := recast[dlq.Copied](received(stream.CloseAndReceive()))
+	copied, err := convert[dlq.Copied](received(stream.CloseAndReceive()))
 	if err == nil && opts.Progress != nil && !opts.DryRun {
 		opts.Progress(copied)
 	}

@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"errors"
@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/twin"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/retrier"
@@ -140,7 +141,7 @@ func editFromWire(w *pb.Edit) (*dlq.Patch, error) {
 	return p, err
 }
 
-func publishedToWire(p Published) *pb.Published {
+func publishedToWire(p service.Published) *pb.Published {
 	w := &pb.Published{
 		Outcome: string(p.Outcome), Attempts: int32(p.Attempts), MessageId: validText(p.MessageID),
 		Id: p.ID, Reason: string(p.Reason), LastError: p.LastError,
@@ -151,8 +152,8 @@ func publishedToWire(p Published) *pb.Published {
 	return w
 }
 
-func publishedFromWire(w *pb.Published) Published {
-	p := Published{
+func publishedFromWire(w *pb.Published) service.Published {
+	p := service.Published{
 		Outcome: dlq.Outcome(w.Outcome), Attempts: int(w.Attempts), MessageID: w.MessageId,
 		ID: w.Id, Reason: dlq.Reason(w.Reason), LastError: w.LastError,
 	}

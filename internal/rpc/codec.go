@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
 )
 
 // Codecs are a server's encodings. They refuse unknown fields, since a misspelt
@@ -61,7 +62,7 @@ func DecodeJSON(data []byte, m proto.Message) error {
 	if len(data) == 0 {
 		return nil
 	}
-	if err := new(census).ofJSON(data); err != nil {
+	if err := new(partCount).ofJSON(data); err != nil {
 		return err
 	}
 	if err := protojson.Unmarshal(data, m); err != nil {
@@ -72,30 +73,30 @@ func DecodeJSON(data []byte, m proto.Message) error {
 }
 
 func decodeBinary(data []byte, m proto.Message) error {
-	if err := new(census).ofBinary(data, m.ProtoReflect().Descriptor()); err != nil {
+	if err := new(partCount).ofBinary(data, m.ProtoReflect().Descriptor()); err != nil {
 		return err
 	}
 	return proto.Unmarshal(data, m)
 }
 
-// Two bytes of a request can decode to hundreds, so a census bounds what it
-// holds before anything is allocated.
-type census struct{ objects, values int }
+// partCount counts the parts of a request before it is decoded, since two
+// bytes of a request can take hundreds in memory.
+type partCount struct{ objects, values int }
 
 const (
-	maxObjects = 8 * MaxBatch
+	maxObjects = 8 * service.MaxBatch
 	maxValues  = 150_000 // more than the entries that fit in one message's metadata
 )
 
-func (c *census) check() error {
+func (c *partCount) check() error {
 	if c.objects > maxObjects || c.values > maxValues {
 		return errcode.InvalidArgument.Errorf("the request is over the limit of %d objects or %d values; a batch takes %d messages",
-			maxObjects, maxValues, MaxBatch)
+			maxObjects, maxValues, service.MaxBatch)
 	}
 	return nil
 }
 
-func (c *census) ofJSON(data []byte) error {
+func (c *partCount) ofJSON(data []byte) error {
 	quoted := false
 	for i := 0; i < len(data); i++ {
 		switch b := data[i]; {
@@ -114,7 +115,7 @@ func (c *census) ofJSON(data []byte) error {
 }
 
 // ofBinary also refuses unknown fields. No request type holds itself or a packed list.
-func (c *census) ofBinary(data []byte, of protoreflect.MessageDescriptor) error {
+func (c *partCount) ofBinary(data []byte, of protoreflect.MessageDescriptor) error {
 	c.objects++
 	for len(data) > 0 {
 		number, kind, size := protowire.ConsumeField(data)

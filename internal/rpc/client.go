@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"cmp"
@@ -13,19 +13,20 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 	"github.com/parsec/parsec/sink"
 )
 
-// Remote is a Service on a server.
-type Remote struct {
+// Client is a service.Service on a server.
+type Client struct {
 	client        parsecv1connect.ParsecServiceClient
 	transport     *http.Transport
 	authorization string
 }
 
-func request[T any](r *Remote, in *T) *connect.Request[T] {
+func request[T any](r *Client, in *T) *connect.Request[T] {
 	req := connect.NewRequest(in)
 	req.Header().Set("Authorization", r.authorization)
 	return req
@@ -35,7 +36,7 @@ func request[T any](r *Remote, in *T) *connect.Request[T] {
 const readWithin = time.Minute
 
 // read makes a unary call that changes nothing.
-func read[In, Out any, P message[Out]](ctx context.Context, r *Remote, scans bool,
+func read[In, Out any, P message[Out]](ctx context.Context, r *Client, scans bool,
 	method func(context.Context, *connect.Request[In]) (*connect.Response[Out], error), in *In,
 ) (P, error) {
 	if !scans {
@@ -46,23 +47,23 @@ func read[In, Out any, P message[Out]](ctx context.Context, r *Remote, scans boo
 	return received[Out, P](method(ctx, request(r, in)))
 }
 
-// Status implements Service.
-func (r *Remote) Status(ctx context.Context) (Status, error) {
-	s, err := recast[Status](read(ctx, r, false, r.client.Status, &pb.StatusRequest{}))
+// Status implements service.Service.
+func (r *Client) Status(ctx context.Context) (service.Status, error) {
+	s, err := convert[service.Status](read(ctx, r, false, r.client.Status, &pb.StatusRequest{}))
 	// Protobuf does not tell empty from nil, and JSON does.
 	s.Sinks, s.Warnings = append([]parsec.SinkStatus{}, s.Sinks...), append([]string{}, s.Warnings...)
-	s.Reporters = completeReports(s.Reporters)
+	s.Reporters = service.CompleteReports(s.Reporters)
 	return s, err
 }
 
-// Limits implements Service.
-func (r *Remote) Limits(ctx context.Context) (Limits, error) {
+// Limits implements service.Service.
+func (r *Client) Limits(ctx context.Context) (service.Limits, error) {
 	w, err := read(ctx, r, false, r.client.Limits, &pb.LimitsRequest{})
-	return Limits{MaxBodyBytes: int(w.MaxBodyBytes), MaxLineBytes: int(w.MaxLineBytes)}, err
+	return service.Limits{MaxBodyBytes: int(w.MaxBodyBytes), MaxLineBytes: int(w.MaxLineBytes)}, err
 }
 
-// Publish implements Service.
-func (r *Remote) Publish(ctx context.Context, to Target, m sink.Message) (Published, error) {
+// Publish implements service.Service.
+func (r *Client) Publish(ctx context.Context, to service.Target, m sink.Message) (service.Published, error) {
 	method := r.client.Publish
 	if to.Async {
 		method = r.client.Enqueue
@@ -77,14 +78,14 @@ func (r *Remote) Publish(ctx context.Context, to Target, m sink.Message) (Publis
 // within a server's smallest limit, and within maxValues.
 const requestBytes = 4 * maxValues
 
-// PublishBatch implements Service.
-func (r *Remote) PublishBatch(ctx context.Context, to Target, messages []sink.Message) ([]Published, error) {
-	if err := checkBatch(len(messages)); err != nil {
+// PublishBatch implements service.Service.
+func (r *Client) PublishBatch(ctx context.Context, to service.Target, messages []sink.Message) ([]service.Published, error) {
+	if err := service.CheckBatch(len(messages)); err != nil {
 		return nil, err
 	}
-	results := make([]Published, 0, len(messages))
+	results := make([]service.Published, 0, len(messages))
 	for _, part := range splitBatch(messages) {
-		w, err := &pb.PublishBatchResponse{}, errNotSent
+		w, err := &pb.PublishBatchResponse{}, service.ErrNotSent
 		if ctx.Err() == nil {
 			w, err = change(ctx, r, r.client.PublishBatch, &pb.PublishBatchRequest{Sink: to.Sink, Async: to.Async, Messages: part})
 		}
@@ -97,7 +98,7 @@ func (r *Remote) PublishBatch(ctx context.Context, to Target, messages []sink.Me
 		}
 		for i := range part {
 			if err != nil {
-				results = append(results, Published{Err: err})
+				results = append(results, service.Published{Err: err})
 			} else {
 				results = append(results, publishedFromWire(w.Results[i]))
 			}
@@ -121,8 +122,8 @@ func splitBatch(messages []sink.Message) (parts [][]*pb.PublishRequest) {
 	return append(parts, part)
 }
 
-// List implements Service.
-func (r *Remote) List(ctx context.Context, from Selection, limit int, cursor string) (dlq.Page, error) {
+// List implements service.Service.
+func (r *Client) List(ctx context.Context, from service.Selection, limit int, cursor string) (dlq.Page, error) {
 	in := &pb.DlqListRequest{Sink: from.Sink, Filter: filterToWire(from.Filter), Outbox: from.Outbox, Limit: int64(limit), Cursor: cursor}
 	w, err := read(ctx, r, !from.Filter.IsZero(), r.client.DlqList, in)
 	if err != nil {
@@ -132,52 +133,52 @@ func (r *Remote) List(ctx context.Context, from Selection, limit int, cursor str
 	return dlq.Page{Items: items, NextCursor: w.NextCursor}, err
 }
 
-// Count implements Service.
-func (r *Remote) Count(ctx context.Context, from Selection) (int64, error) {
+// Count implements service.Service.
+func (r *Client) Count(ctx context.Context, from service.Selection) (int64, error) {
 	w, err := read(ctx, r, !from.Filter.IsZero(), r.client.DlqCount, selectionToWire(from))
 	return w.Count, err
 }
 
-// Causes implements Service.
-func (r *Remote) Causes(ctx context.Context, from Selection) (dlq.Causes, error) {
-	c, err := recast[dlq.Causes](read(ctx, r, true, r.client.DlqCauses, selectionToWire(from)))
+// Causes implements service.Service.
+func (r *Client) Causes(ctx context.Context, from service.Selection) (dlq.Causes, error) {
+	c, err := convert[dlq.Causes](read(ctx, r, true, r.client.DlqCauses, selectionToWire(from)))
 	c.Causes = append([]dlq.Cause{}, c.Causes...)
 	return c, err
 }
 
-// Show implements Service.
-func (r *Remote) Show(ctx context.Context, id string) (Shown, error) {
+// Show implements service.Service.
+func (r *Client) Show(ctx context.Context, id string) (service.Shown, error) {
 	w, err := read(ctx, r, false, r.client.DlqShow, &pb.DlqShowRequest{Id: id})
 	if err != nil {
-		return Shown{}, err
+		return service.Shown{}, err
 	}
 	item, err := itemFromWire(w.Item)
 	lineage, lineageErr := itemsFromWire(w.Lineage)
-	return Shown{Item: item, Lineage: lineage}, cmp.Or(err, lineageErr)
+	return service.Shown{Item: item, Lineage: lineage}, cmp.Or(err, lineageErr)
 }
 
-// Replay implements Service.
-func (r *Remote) Replay(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
-	return recast[dlq.Replayed](change(ctx, r, r.client.DlqReplay, &pb.DlqReplayRequest{Id: id, Edit: editToWire(edit)}))
+// Replay implements service.Service.
+func (r *Client) Replay(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
+	return convert[dlq.Replayed](change(ctx, r, r.client.DlqReplay, &pb.DlqReplayRequest{Id: id, Edit: editToWire(edit)}))
 }
 
-// Discard implements Service.
-func (r *Remote) Discard(ctx context.Context, id string, lineage bool) (dlq.Discarded, error) {
-	return recast[dlq.Discarded](change(ctx, r, r.client.DlqDiscard, &pb.DlqDiscardRequest{Id: id, Lineage: lineage}))
+// Discard implements service.Service.
+func (r *Client) Discard(ctx context.Context, id string, lineage bool) (dlq.Discarded, error) {
+	return convert[dlq.Discarded](change(ctx, r, r.client.DlqDiscard, &pb.DlqDiscardRequest{Id: id, Lineage: lineage}))
 }
 
-// ReplayAll implements Service.
-func (r *Remote) ReplayAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
+// ReplayAll implements service.Service.
+func (r *Client) ReplayAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
 	return r.bulk(ctx, b, r.client.DlqReplayAllStream)
 }
 
-// DiscardAll implements Service.
-func (r *Remote) DiscardAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
+// DiscardAll implements service.Service.
+func (r *Client) DiscardAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
 	return r.bulk(ctx, b, r.client.DlqDiscardAllStream)
 }
 
 // bulk returns the latest summary that it got, even beside an error.
-func (r *Remote) bulk(ctx context.Context, b dlq.Bulk,
+func (r *Client) bulk(ctx context.Context, b dlq.Bulk,
 	method func(context.Context, *connect.Request[pb.BulkRequest]) (*connect.ServerStreamForClient[pb.BulkProgress], error),
 ) (summary dlq.Summary, _ error) {
 	c, err := r.begin(ctx)
@@ -189,16 +190,16 @@ func (r *Remote) bulk(ctx context.Context, b dlq.Bulk,
 	c.sign(req.Header())
 	stream, err := method(c.ctx, req)
 	if err != nil {
-		return summary, c.explain(fromRPC(err))
+		return summary, c.explain(callerError(err))
 	}
 	defer stream.Close()
 	for stream.Receive() {
-		if summary, err = recast[dlq.Summary](stream.Msg().Summary, nil); err != nil {
+		if summary, err = convert[dlq.Summary](stream.Msg().Summary, nil); err != nil {
 			return summary, err
 		}
 		if b.Progress != nil && !stream.Msg().Final {
 			b.Progress(summary)
 		}
 	}
-	return summary, c.explain(fromRPC(stream.Err()))
+	return summary, c.explain(callerError(stream.Err()))
 }

@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"context"
@@ -7,22 +7,23 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 	"github.com/parsec/parsec/sink"
 )
 
 // Serve returns the RPC methods of s. Checking tokens and limits is the caller's job.
-func Serve(s Service) parsecv1connect.ParsecServiceHandler { return &server{s: s} }
+func Serve(s service.Service) parsecv1connect.ParsecServiceHandler { return &server{s: s} }
 
 type server struct {
-	s     Service
+	s     service.Service
 	calls calls
 }
 
 // replyAs answers with the message that has the same JSON as result.
 func replyAs[T any, P message[T], From any](result From, err error) (*connect.Response[T], error) {
-	w, err := recast[T](result, err)
+	w, err := convert[T](result, err)
 	return reply(P(&w), err)
 }
 
@@ -36,17 +37,17 @@ func (s *server) Limits(ctx context.Context, _ *connect.Request[pb.LimitsRequest
 }
 
 func (s *server) Publish(ctx context.Context, r *connect.Request[pb.PublishRequest]) (*connect.Response[pb.Published], error) {
-	return s.publish(ctx, r, Target{Sink: r.Msg.Sink})
+	return s.publish(ctx, r, service.Target{Sink: r.Msg.Sink})
 }
 
 func (s *server) Enqueue(ctx context.Context, r *connect.Request[pb.PublishRequest]) (*connect.Response[pb.Published], error) {
-	return s.publish(ctx, r, Target{Sink: r.Msg.Sink, Async: true})
+	return s.publish(ctx, r, service.Target{Sink: r.Msg.Sink, Async: true})
 }
 
-func (s *server) publish(ctx context.Context, r *connect.Request[pb.PublishRequest], to Target) (*connect.Response[pb.Published], error) {
+func (s *server) publish(ctx context.Context, r *connect.Request[pb.PublishRequest], to service.Target) (*connect.Response[pb.Published], error) {
 	m, err := messageFromWire(r.Msg, r.Msg.MessageId, r.Msg.MessageIdBase64)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	ctx, done := s.calls.track(ctx, r.Header())
 	defer done()
@@ -59,15 +60,15 @@ func (s *server) PublishBatch(ctx context.Context, r *connect.Request[pb.Publish
 	for i, w := range r.Msg.Messages {
 		var err error
 		if messages[i], err = messageFromWire(w, w.MessageId, w.MessageIdBase64); err != nil {
-			return nil, RPCError(errcode.InvalidArgument.Errorf("message %d: %w", i+1, err))
+			return nil, Error(errcode.InvalidArgument.Errorf("message %d: %w", i+1, err))
 		}
 		if w.Sink != "" && w.Sink != r.Msg.Sink {
-			return nil, RPCError(errcode.InvalidArgument.Errorf("message %d is for sink %.140q, and the batch for %.140q", i+1, w.Sink, r.Msg.Sink))
+			return nil, Error(errcode.InvalidArgument.Errorf("message %d is for sink %.140q, and the batch for %.140q", i+1, w.Sink, r.Msg.Sink))
 		}
 	}
 	ctx, done := s.calls.track(ctx, r.Header())
 	defer done()
-	results, err := s.s.PublishBatch(ctx, Target{Sink: r.Msg.Sink, Async: r.Msg.Async}, messages)
+	results, err := s.s.PublishBatch(ctx, service.Target{Sink: r.Msg.Sink, Async: r.Msg.Async}, messages)
 	w := &pb.PublishBatchResponse{Results: make([]*pb.Published, len(results))}
 	for i, result := range results {
 		w.Results[i] = publishedToWire(result)
@@ -78,11 +79,11 @@ func (s *server) PublishBatch(ctx context.Context, r *connect.Request[pb.Publish
 func (s *server) DlqList(ctx context.Context, r *connect.Request[pb.DlqListRequest]) (*connect.Response[pb.DlqListResponse], error) {
 	f, err := filterFromWire(r.Msg.Filter)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
-	page, err := s.s.List(ctx, Selection{Sink: r.Msg.Sink, Filter: f, Outbox: r.Msg.Outbox}, int(r.Msg.Limit), r.Msg.Cursor)
+	page, err := s.s.List(ctx, service.Selection{Sink: r.Msg.Sink, Filter: f, Outbox: r.Msg.Outbox}, int(r.Msg.Limit), r.Msg.Cursor)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	return connect.NewResponse(&pb.DlqListResponse{Sink: r.Msg.Sink, Items: itemsToWire(page.Items), NextCursor: page.NextCursor}), nil
 }
@@ -90,11 +91,11 @@ func (s *server) DlqList(ctx context.Context, r *connect.Request[pb.DlqListReque
 func (s *server) DlqCount(ctx context.Context, r *connect.Request[pb.Selection]) (*connect.Response[pb.DlqCountResponse], error) {
 	from, err := SelectionFromWire(r.Msg)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	count, err := s.s.Count(ctx, from)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	return connect.NewResponse(&pb.DlqCountResponse{Sink: from.Sink, Count: count}), nil
 }
@@ -102,7 +103,7 @@ func (s *server) DlqCount(ctx context.Context, r *connect.Request[pb.Selection])
 func (s *server) DlqCauses(ctx context.Context, r *connect.Request[pb.Selection]) (*connect.Response[pb.DlqCausesResponse], error) {
 	from, err := SelectionFromWire(r.Msg)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	return replyAs[pb.DlqCausesResponse](s.s.Causes(ctx, from))
 }
@@ -110,7 +111,7 @@ func (s *server) DlqCauses(ctx context.Context, r *connect.Request[pb.Selection]
 func (s *server) DlqShow(ctx context.Context, r *connect.Request[pb.DlqShowRequest]) (*connect.Response[pb.DlqShowResponse], error) {
 	shown, err := s.s.Show(ctx, r.Msg.Id)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	return connect.NewResponse(&pb.DlqShowResponse{Item: itemToWire(&shown.Item), Lineage: itemsToWire(shown.Lineage)}), nil
 }
@@ -118,7 +119,7 @@ func (s *server) DlqShow(ctx context.Context, r *connect.Request[pb.DlqShowReque
 func (s *server) DlqReplay(ctx context.Context, r *connect.Request[pb.DlqReplayRequest]) (*connect.Response[pb.DlqReplayResponse], error) {
 	edit, err := editFromWire(r.Msg.Edit)
 	if err != nil {
-		return nil, RPCError(err)
+		return nil, Error(err)
 	}
 	ctx, done := s.calls.track(ctx, r.Header())
 	defer done()
@@ -165,7 +166,7 @@ func (s *server) bulkStream(ctx context.Context, r *connect.Request[pb.BulkReque
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	send := func(summary dlq.Summary, final bool) {
-		w, err := recast[*pb.Summary](summary, nil)
+		w, err := convert[*pb.Summary](summary, nil)
 		if err != nil || out.Send(&pb.BulkProgress{Summary: w, Final: final}) != nil {
 			stop()
 		}
@@ -173,7 +174,7 @@ func (s *server) bulkStream(ctx context.Context, r *connect.Request[pb.BulkReque
 	summary, err := s.bulk(ctx, r, act, func(summary dlq.Summary) { send(summary, false) })
 	send(summary, true)
 	if err != nil {
-		return RPCError(err)
+		return Error(err)
 	}
 	return nil
 }

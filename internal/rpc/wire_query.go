@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"cmp"
@@ -8,12 +8,13 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 )
 
-// recast converts between a small result and its message, which have the same
+// convert converts between a small result and its message, which have the same
 // JSON. It passes on the error that came with the result.
-func recast[To, From any](from From, err error) (To, error) {
+func convert[To, From any](from From, err error) (To, error) {
 	var to To
 	text, failed := json.Marshal(from)
 	if failed == nil {
@@ -53,14 +54,14 @@ func filterFromWire(w *pb.Filter) (_ dlq.Filter, err error) {
 	return f, err
 }
 
-func selectionToWire(s Selection) *pb.Selection {
+func selectionToWire(s service.Selection) *pb.Selection {
 	return &pb.Selection{Sink: s.Sink, Filter: filterToWire(s.Filter), Outbox: s.Outbox}
 }
 
 // SelectionFromWire reads a request's selection.
-func SelectionFromWire(w *pb.Selection) (Selection, error) {
+func SelectionFromWire(w *pb.Selection) (service.Selection, error) {
 	f, err := filterFromWire(w.Filter)
-	return Selection{Sink: w.Sink, Filter: f, Outbox: w.Outbox}, err
+	return service.Selection{Sink: w.Sink, Filter: f, Outbox: w.Outbox}, err
 }
 
 func bulkToWire(b dlq.Bulk) *pb.BulkRequest {

@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"context"
@@ -56,7 +56,7 @@ const (
 
 // call is a client's call that is interrupted, not abandoned, when its caller's context ends.
 type call struct {
-	r    *Remote
+	r    *Client
 	id   string
 	ctx  context.Context // ends only by drop
 	drop context.CancelFunc
@@ -64,7 +64,7 @@ type call struct {
 }
 
 // begin starts a call, which must end.
-func (r *Remote) begin(ctx context.Context) (*call, error) {
+func (r *Client) begin(ctx context.Context) (*call, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (c *call) explain(err error) error {
 }
 
 // change makes a unary call that changes something.
-func change[In, Out any, P message[Out]](ctx context.Context, r *Remote,
+func change[In, Out any, P message[Out]](ctx context.Context, r *Client,
 	method func(context.Context, *connect.Request[In]) (*connect.Response[Out], error), in *In,
 ) (P, error) {
 	c, err := r.begin(ctx)

@@ -1,4 +1,4 @@
-package service
+package rpc
 
 import (
 	"context"
@@ -23,7 +23,7 @@ import (
 // Dial returns a client of the server at address: a URL, with any path prefix,
 // or host:port for plain HTTP. If caFile is not empty, it names the PEM
 // certificates to trust. No connection is made until the first call.
-func Dial(address, token, caFile string) (*Remote, error) {
+func Dial(address, token, caFile string) (*Client, error) {
 	invalid := errcode.ConfigInvalid.Errorf
 	if address = strings.TrimSpace(address); !strings.Contains(address, "://") {
 		address = "http://" + address
@@ -61,7 +61,7 @@ func Dial(address, token, caFile string) (*Remote, error) {
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
-	return &Remote{
+	return &Client{
 		client:        parsecv1connect.NewParsecServiceClient(client, u.String(), connect.WithCodec(codec{"proto", proto.Marshal, proto.Unmarshal})),
 		transport:     transport,
 		authorization: "Bearer " + token,
@@ -70,14 +70,14 @@ func Dial(address, token, caFile string) (*Remote, error) {
 
 // Pin makes r connect straight to address, a host:port, with no proxy and
 // whatever its URL's host resolves to. It must come before the first call.
-func (r *Remote) Pin(address string) {
+func (r *Client) Pin(address string) {
 	dial := r.transport.DialContext
 	r.transport.Proxy = nil
 	r.transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) { return dial(ctx, network, address) }
 }
 
 // Close closes the idle connections.
-func (r *Remote) Close() error {
+func (r *Client) Close() error {
 	r.transport.CloseIdleConnections()
 	return nil
 }
