@@ -14,6 +14,7 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/dispatch"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/sinkname"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -121,7 +122,7 @@ func (o *Options) validate() error {
 	names := map[string]bool{}
 	for _, s := range o.Sinks {
 		name := s.Name()
-		if err := dlq.CheckSinkName(name); err != nil {
+		if err := sinkname.Check(name); err != nil {
 			return invalid("%v", err)
 		}
 		if names[name] {

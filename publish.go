@@ -57,7 +57,7 @@ func (p *Parsec) PublishOrSink(ctx context.Context, sinkName string, m sink.Mess
 	}
 	span.SetStatus(codes.Error, string(failure.Reason))
 	result.Reason, result.Err = failure.Reason, &maskedError{failure, m.Recipient, m.Headers}
-	if result.ItemID, err = p.dlq.Park(context.WithoutCancel(ctx), sinkName, m, dlq.FailureOf(failure)); err != nil {
+	if result.ItemID, err = p.dlq.Park(context.WithoutCancel(ctx), sinkName, m, dlq.Failure{Reason: failure.Reason, Attempts: failure.Attempts, Error: failure.Cause().Error(), History: failure.History}); err != nil {
 		p.logger.ErrorContext(ctx, "a message was neither delivered nor parked", "sink", sinkName, "message_id", m.ID, "error", err)
 		return result, errcode.Overflow.Errorf("the message was not delivered (%w) and not parked: %w", result.Err, err)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/parsec/parsec/admin/internal/auth"
 	"github.com/parsec/parsec/admin/internal/console"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/jsonl"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/work"
 )
@@ -29,7 +30,7 @@ type Handler struct {
 
 // New returns a Handler for p, which stays the caller's to close.
 func New(p *parsec.Parsec, opts Options) (*Handler, error) {
-	if err := opts.complete(int64(p.DLQ().MaxLineBytes()) + callBytes); err != nil {
+	if err := opts.complete(int64(jsonl.MaxLineBytes(p.DLQ().MaxBodyBytes())) + callBytes); err != nil {
 		return nil, err
 	}
 	tokens, err := auth.New(opts.Token, opts.ReadOnlyToken, opts.PublishOnlyToken)

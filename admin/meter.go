@@ -13,6 +13,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/jsonl"
 	"github.com/parsec/parsec/internal/rpc"
 )
 
@@ -74,7 +75,7 @@ func (h *rpcHandler) meter(r *http.Request, s shape, isJSON bool) (*meter, error
 	case messages:
 		m.limit, m.setting = int64(h.queue.MaxBodyBytes())+4*dlq.MaxMetadataBytes, "(from MaxBodyBytes, or max_body_bytes in a config file)"
 		if isJSON {
-			m.limit = int64(h.queue.MaxLineBytes())
+			m.limit = int64(jsonl.MaxLineBytes(h.queue.MaxBodyBytes()))
 		}
 	case upload:
 		m.limit, m.setting = h.opts.MaxImportBytes, "(MaxImportBytes); import the file in parts, or straight into the store"

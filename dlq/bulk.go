@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/sinkname"
 )
 
 // The pace of a bulk replay.
@@ -134,7 +135,7 @@ func (b *Bulk) validate() error {
 	case !b.Filter.IsZero() && b.All:
 		return invalid("a bulk action takes a filter or all, not both")
 	}
-	return cmp.Or(CheckSinkName(b.Sink), checkPace(b.Rate, b.Concurrency))
+	return cmp.Or(sinkname.Check(b.Sink), checkPace(b.Rate, b.Concurrency))
 }
 
 func checkPace(rate float64, concurrency int) error {

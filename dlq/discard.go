@@ -3,6 +3,8 @@ package dlq
 import (
 	"context"
 	"slices"
+
+	"github.com/parsec/parsec/internal/record"
 )
 
 // Discarded is the result of discarding an entry or a lineage.
@@ -26,7 +28,7 @@ func (q *Queue) DiscardLineage(ctx context.Context, id string) (Discarded, error
 }
 
 func (q *Queue) discardOne(ctx context.Context, id string, whole bool) (result Discarded, err error) {
-	event := AuditEvent{Action: "discard", IDs: []string{cut(id, 64)}}
+	event := AuditEvent{Action: "discard", IDs: []string{record.Cut(id, 64)}}
 	defer func() { q.audit(ctx, event, err) }()
 	if !q.work.Enter() {
 		return result, errClosed

@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"io"
 	"iter"
+
+	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/sinkname"
 )
 
 // Export writes the matching items of one sink, or of all if the name is empty,
@@ -13,7 +16,7 @@ import (
 // so the output holds their credentials.
 func (q *Queue) Export(ctx context.Context, w io.Writer, sinkName string, f Filter) (count int64, err error) {
 	defer func() {
-		q.audit(ctx, AuditEvent{Action: "export", Sink: cut(sinkName, maxSinkName), Filter: &f, Counts: map[string]int64{"exported": count}}, err)
+		q.audit(ctx, AuditEvent{Action: "export", Sink: record.Cut(sinkName, sinkname.MaxBytes), Filter: &f, Counts: map[string]int64{"exported": count}}, err)
 	}()
 	buffered := bufio.NewWriterSize(w, 64<<10)
 	encoder := newEncoder(buffered)

@@ -7,9 +7,10 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/secret"
-	"github.com/parsec/parsec/internal/when"
+	"github.com/parsec/parsec/internal/tenant"
 )
 
 // Filter selects items. An item must match every field that is set. Text is
@@ -28,22 +29,18 @@ type Filter struct {
 	Recipient string `json:"recipient,omitempty"`
 	// Cause is the Key of a Cause.
 	Cause string `json:"cause,omitempty"`
+	// Tenant is the whole tenant, in its exact letter case. An item that was stored
+	// with none has the one that is made from its recipient.
+	Tenant string `json:"tenant,omitempty"`
+	// MessageID is the whole message id, in its exact letter case.
+	MessageID string `json:"message_id,omitempty"`
+	// State selects among the items of an outbox. A Queue refuses it.
+	State State `json:"state,omitempty"`
 }
 
 // IsZero reports whether the filter selects everything.
 func (f Filter) IsZero() bool {
-	return f.Since.IsZero() && f.Until.IsZero() && f.Reason == "" && f.Error == "" && f.Search == "" && f.Recipient == "" && f.Cause == ""
-}
-
-// ParseTime reads a bound for a Filter: a time, a date, or an age such as 2h or
-// 3d. With no zone it is UTC, and a date means its first instant. A date such
-// as 01/02/2027, which has two readings, is refused.
-func ParseTime(text string) (time.Time, error) {
-	t, err := when.TimeOrAge(text, time.Now())
-	if err == nil && t.IsZero() {
-		t = t.Add(1) // the zero time would mean no bound
-	}
-	return t, err
+	return f.Since.IsZero() && f.Until.IsZero() && f == Filter{Since: f.Since, Until: f.Until}
 }
 
 const maxFilterText = 1024
@@ -57,9 +54,15 @@ type matcher struct {
 
 func (f Filter) matcher() (*matcher, error) {
 	invalid := errcode.InvalidArgument.Errorf
-	var err error
+	if f.State != "" {
+		return nil, invalid("the state filter is for the outbox; a dead letter has no state, so filter by reason")
+	}
+	err := tenant.Check("tenant", f.Tenant)
+	if err != nil {
+		return nil, err
+	}
 	if f.Reason != "" {
-		if f.Reason, err = ParseReason(string(f.Reason)); err != nil {
+		if f.Reason, err = attempt.ParseReason(string(f.Reason)); err != nil {
 			return nil, err
 		}
 	}
@@ -85,7 +88,7 @@ func (m *matcher) match(r *Record) bool {
 		!m.error.inText(r.Error),
 		m.Cause != "" && m.causes.name(r) != m.Cause:
 		return false
-	case m.Search == "" && m.Recipient == "":
+	case m.Search == "" && m.Recipient == "" && m.Tenant == "" && m.MessageID == "":
 		return true
 	}
 	// Every field stands verbatim in Data, so most records need no decoding.
@@ -94,6 +97,9 @@ func (m *matcher) match(r *Record) bool {
 		return false
 	}
 	item := r.item()
+	if m.Tenant != "" && !tenant.Matches(&item.Message, m.Tenant) || m.MessageID != "" && item.Message.ID != m.MessageID {
+		return false
+	}
 	item.mask()
 	return (m.Recipient == "" || m.recipient.inValues(item.Recipient)) &&
 		(inError || m.search.inText(item.Message.ID) || m.search.inText(item.Subject) || m.search.in(item.Body) ||

@@ -10,8 +10,11 @@ import (
 	"os"
 	"time"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/jsonl"
+	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/sinkname"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 )
@@ -101,7 +104,7 @@ func (q *Queue) readLines(r io.Reader) iter.Seq2[[]importLine, error] {
 			lines, texts = nil, texts[:0]
 			return yield(batch, err)
 		}
-		for line, err := range jsonl.Lines(r, q.MaxLineBytes()) {
+		for line, err := range jsonl.Lines(r, jsonl.MaxLineBytes(q.MaxBodyBytes())) {
 			if err != nil {
 				flush(err)
 				return
@@ -129,7 +132,7 @@ func (q *Queue) readLine(text []byte) (*Item, error) {
 	if item.Sink == "" {
 		return nil, invalid("sink is missing")
 	}
-	if err := CheckSinkName(item.Sink); err != nil {
+	if err := sinkname.Check(item.Sink); err != nil {
 		return nil, err
 	}
 	if err := q.Check(item.Message); err != nil {
@@ -146,12 +149,14 @@ func (q *Queue) readLine(text []byte) (*Item, error) {
 		return nil, invalid("raw_base64 belongs only in a damaged item")
 	case item.Damaged:
 		item.setFailure(item.failure())
-		item.Reason = Reason(cut(cleanError(string(item.Reason)), 64))
+		item.Reason = Reason(record.Cut(record.CleanText(string(item.Reason)), 64))
 		return item, nil
 	case item.At.IsZero():
 		return nil, invalid("at is missing")
 	case !isStorable(item.At):
 		return nil, invalid("at is %s; it must be from 1970 to 9999", item.At.Format(time.RFC3339))
+	case !item.AcceptedAt.IsZero() && !isStorable(item.AcceptedAt):
+		return nil, invalid("accepted_at is %s; it must be from 1970 to 9999", item.AcceptedAt.Format(time.RFC3339))
 	}
 
 	f := item.failure()
@@ -159,7 +164,7 @@ func (q *Queue) readLine(text []byte) (*Item, error) {
 		f.Reason = retrier.Interrupted // an outbox's item, whose attempts had not ended
 	}
 	var err error
-	if f.Reason, err = ParseReason(string(f.Reason)); err != nil {
+	if f.Reason, err = attempt.ParseReason(string(f.Reason)); err != nil {
 		return nil, err
 	}
 	item.setFailure(f)

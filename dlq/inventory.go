@@ -31,6 +31,9 @@ func fingerprintOf(item *Item) fingerprint {
 				}
 			}
 		}
+		if item.Tenant != "" || item.OrderKey != "" {
+			b = record.AppendString(record.AppendString(b, item.Tenant), item.OrderKey)
+		}
 	}
 	sum := sha256.Sum256(content)
 	sum = sha256.Sum256(append(b, sum[:]...))

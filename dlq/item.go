@@ -4,10 +4,9 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -40,6 +39,12 @@ type Item struct {
 	// Traceparent is the W3C trace context of the first send, if it was traced.
 	Traceparent string
 
+	// State, NextAttemptAt and HeldBy are set only on the items of an outbox.
+	// HeldBy is the id of the dead letter that holds the item's order key.
+	State         State
+	NextAttemptAt time.Time
+	HeldBy        string
+
 	// FullBodyBytes is set, to the true length, if a list cut Body short.
 	FullBodyBytes int
 	// Masked is set if a credential was hidden. Only Export shows credentials.
@@ -50,28 +55,31 @@ type Item struct {
 	Raw     []byte
 }
 
+// State is where a message is.
+type State string
+
+// The states of a message in an outbox.
+const (
+	StateScheduled State = "scheduled" // its send time has not come
+	StateWaiting   State = "waiting"   // for its turn, or for its next attempt
+	StateSending   State = "sending"
+	StateHeld      State = "held"   // behind a dead letter with its order key
+	StatePaused    State = "paused" // an operator has paused its sink or tenant
+)
+
+// The states of a message that has left the outbox, or was never in it.
+const (
+	StateDeadLettered State = "dead_lettered"
+	StateDelivered    State = "delivered"
+	StateCancelled    State = "cancelled"
+)
+
 // Failure is why a message is being parked.
 type Failure struct {
 	Reason   Reason
 	Attempts int
 	Error    string
 	History  []retrier.Attempt
-}
-
-// FailureOf describes how a Retrier gave up.
-func FailureOf(err *retrier.Error) Failure {
-	return Failure{Reason: err.Reason, Attempts: err.Attempts, Error: err.Cause().Error(), History: err.History}
-}
-
-// ParseReason reads a reason, in any letter case.
-func ParseReason(text string) (Reason, error) {
-	reason := Reason(strings.ToLower(strings.TrimSpace(text)))
-	switch reason {
-	case retrier.Exhausted, retrier.Terminal, retrier.Interrupted, retrier.Panic, retrier.Crashed, retrier.CircuitOpen:
-		return reason, nil
-	}
-	return "", errcode.InvalidArgument.Errorf(
-		"%.64q is not a reason; use exhausted, terminal, interrupted, panic, crashed or circuit_open", text)
 }
 
 // setFailure records f within the limits, and without the message's credentials.
@@ -81,7 +89,7 @@ func (it *Item) setFailure(f Failure) {
 		if len(secrets) > 0 {
 			text = secret.Scrub(text, secrets)
 		}
-		return cleanError(text)
+		return record.CleanText(text)
 	}
 	it.Reason, it.Attempts, it.LastError = f.Reason, min(max(f.Attempts, 0), math.MaxInt32), clean(f.Error)
 	it.History = slices.Clone(f.History)
@@ -89,6 +97,9 @@ func (it *Item) setFailure(f Failure) {
 		it.History = slices.Delete(it.History, 1, 1+extra)
 	}
 	for i, attempt := range it.History {
+		if attempt.Answer != "" {
+			it.History[i].Answer = clean(attempt.Answer)
+		}
 		if attempt.Error == f.Error {
 			it.History[i].Error = it.LastError
 		} else {

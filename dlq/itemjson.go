@@ -10,7 +10,9 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/twin"
 	"github.com/parsec/parsec/internal/when"
 	"github.com/parsec/parsec/retrier"
@@ -22,6 +24,12 @@ type itemJSON struct {
 	ID               string            `json:"id"`
 	Sink             string            `json:"sink"`
 	At               string            `json:"at"`
+	AcceptedAt       string            `json:"accepted_at,omitempty"`
+	Tenant           string            `json:"tenant,omitempty"`
+	OrderKey         string            `json:"order_key,omitempty"`
+	State            State             `json:"state,omitempty"`
+	NextAttemptAt    string            `json:"next_attempt_at,omitempty"`
+	HeldBy           string            `json:"held_by,omitempty"`
 	Subject          *string           `json:"subject,omitempty"`
 	SubjectBase64    []byte            `json:"subject_base64,omitempty"`
 	Body             *string           `json:"body,omitempty"`
@@ -37,7 +45,7 @@ type itemJSON struct {
 	Reason           Reason            `json:"reason"`
 	Headers          map[string]string `json:"headers,omitzero"`
 	HeadersBase64    map[string][]byte `json:"headers_base64,omitempty"`
-	History          []attemptJSON     `json:"history"`
+	History          []attempt.JSON    `json:"history"`
 	ReplayOf         string            `json:"replay_of,omitempty"`
 	Rounds           int               `json:"rounds,omitempty"`
 	LineageDiscarded bool              `json:"lineage_discarded,omitempty"`
@@ -45,11 +53,6 @@ type itemJSON struct {
 	Masked           bool              `json:"masked,omitempty"`
 	Damaged          bool              `json:"damaged,omitempty"`
 	RawBase64        []byte            `json:"raw_base64,omitempty"`
-}
-
-type attemptJSON struct {
-	At    string `json:"at"`
-	Error string `json:"error"`
 }
 
 // MarshalJSON writes the item as one flat object, the form of an export line.
@@ -68,8 +71,10 @@ func newEncoder(w io.Writer) *json.Encoder {
 func (it *Item) toJSON() *itemJSON {
 	j := &itemJSON{
 		ID: it.ID, Sink: it.Sink, At: it.At.Format(time.RFC3339Nano),
+		AcceptedAt: optionalTime(it.AcceptedAt), Tenant: it.Tenant, OrderKey: it.OrderKey,
+		State: it.State, NextAttemptAt: optionalTime(it.NextAttemptAt), HeldBy: it.HeldBy,
 		BodyTruncated: it.FullBodyBytes > 0, BodyBytes: it.FullBodyBytes,
-		Attempts: it.Attempts, LastError: it.LastError, Reason: it.Reason, History: make([]attemptJSON, len(it.History)),
+		Attempts: it.Attempts, LastError: it.LastError, Reason: it.Reason, History: make([]attempt.JSON, len(it.History)),
 		ReplayOf: it.ReplayOf, Rounds: it.Rounds, LineageDiscarded: it.LineageDiscarded, Traceparent: it.Traceparent,
 		Masked: it.Masked, Damaged: it.Damaged, RawBase64: it.Raw,
 	}
@@ -78,10 +83,17 @@ func (it *Item) toJSON() *itemJSON {
 	j.MessageID, j.MessageIDBase64 = textOrBytes(it.Message.ID)
 	j.Recipient, j.RecipientBase64 = mapOrBytes(it.Recipient)
 	j.Headers, j.HeadersBase64 = mapOrBytes(it.Headers)
-	for i, attempt := range it.History {
-		j.History[i] = attemptJSON{attempt.At.Format(time.RFC3339Nano), attempt.Error}
+	for i, a := range it.History {
+		j.History[i] = attempt.Result(a).JSON()
 	}
 	return j
+}
+
+func optionalTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return t.Format(time.RFC3339Nano)
 }
 
 // UnmarshalJSON reads what MarshalJSON writes. Any field may be missing; an
@@ -94,13 +106,15 @@ func (it *Item) UnmarshalJSON(data []byte) error {
 	*it = Item{
 		ID: j.ID, Sink: j.Sink, FullBodyBytes: j.BodyBytes, Attempts: j.Attempts, LastError: j.LastError, Reason: j.Reason,
 		ReplayOf: j.ReplayOf, Rounds: j.Rounds, LineageDiscarded: j.LineageDiscarded, Traceparent: j.Traceparent,
-		Masked: j.Masked, Damaged: j.Damaged, Raw: j.RawBase64,
+		Masked: j.Masked, Damaged: j.Damaged, Raw: j.RawBase64, State: j.State, HeldBy: j.HeldBy,
 	}
+	it.Tenant, it.OrderKey = j.Tenant, j.OrderKey
 	if j.BodyTruncated {
 		it.FullBodyBytes = max(it.FullBodyBytes, 1)
 	}
 	var r fieldReader
-	it.At = r.time("at", j.At)
+	it.At, it.AcceptedAt = r.time("at", j.At), r.time("accepted_at", j.AcceptedAt)
+	it.NextAttemptAt = r.time("next_attempt_at", j.NextAttemptAt)
 	it.Subject = r.text("subject", j.Subject, j.SubjectBase64)
 	it.Message.ID = r.text("message_id", j.MessageID, j.MessageIDBase64)
 	if body := r.text("body", j.Body, j.BodyBase64); body != "" {
@@ -108,8 +122,10 @@ func (it *Item) UnmarshalJSON(data []byte) error {
 	}
 	it.Recipient = r.Map("recipient", j.Recipient, j.RecipientBase64)
 	it.Headers = r.Map("headers", j.Headers, j.HeadersBase64)
-	for _, attempt := range j.History {
-		it.History = append(it.History, retrier.Attempt{At: r.time("history", attempt.At), Error: attempt.Error})
+	for _, a := range j.History {
+		result, err := a.Result()
+		r.fail("history", err)
+		it.History = append(it.History, retrier.Attempt(result))
 	}
 	return errcode.InvalidArgument.Default(r.Err)
 }
@@ -126,7 +142,7 @@ func decodeStrictly(data []byte) (j itemJSON, err error) {
 	decoder.DisallowUnknownFields()
 	err = decoder.Decode(&j)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		want := map[string]string{"int": "whole number", "bool": "boolean", "map": "JSON object", "slice": "list or base64 string"}[wrong.Type.Kind().String()]
+		want := map[string]string{"int": "whole number", "float64": "number", "bool": "boolean", "map": "JSON object", "slice": "list or base64 string"}[wrong.Type.Kind().String()]
 		if want == "" {
 			want = "string"
 		}
@@ -136,7 +152,7 @@ func decodeStrictly(data []byte) (j itemJSON, err error) {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return j, errors.New("the JSON object does not end on this line")
 	case err != nil:
-		return j, errors.New(cut(strings.TrimPrefix(err.Error(), "json: "), 200))
+		return j, errors.New(record.Cut(strings.TrimPrefix(err.Error(), "json: "), 200))
 	case len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
 		return j, errors.New("text follows the JSON object")
 	}
@@ -171,8 +187,12 @@ func (r *fieldReader) time(name, text string) time.Time {
 		return time.Time{}
 	}
 	t, err := when.Time(text)
+	r.fail(name, err)
+	return t
+}
+
+func (r *fieldReader) fail(name string, err error) {
 	if err != nil && r.Err == nil {
 		r.Err = fmt.Errorf("%s: %w", name, err)
 	}
-	return t
 }

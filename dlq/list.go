@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/sinkname"
 )
 
 // The size of a page, and of a body in one.
@@ -36,7 +38,7 @@ type Page struct {
 // and bodies cut to 4 KiB. A page of very large items ends early. Items that
 // are added or removed between pages never make others repeat or go missing.
 func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Page, error) {
-	if err := CheckSinkName(sinkName); err != nil {
+	if err := sinkname.Check(sinkName); err != nil {
 		return Page{}, err
 	}
 	if opts.Limit < 0 || opts.Limit > MaxPageSize {
@@ -86,13 +88,13 @@ func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Pa
 func (it *Item) abridge() {
 	it.mask()
 	if len(it.Body) > listBodyBytes {
-		it.FullBodyBytes, it.Body = len(it.Body), bytes.Clone(cut(it.Body, listBodyBytes))
+		it.FullBodyBytes, it.Body = len(it.Body), bytes.Clone(record.Cut(it.Body, listBodyBytes))
 	}
 }
 
 // Count returns how many of a sink's items match. With the zero Filter it reads none.
 func (q *Queue) Count(ctx context.Context, sinkName string, f Filter) (int64, error) {
-	if err := CheckSinkName(sinkName); err != nil {
+	if err := sinkname.Check(sinkName); err != nil {
 		return 0, err
 	}
 	m, err := f.matcher()

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/batch"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/sinkname"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -28,7 +30,7 @@ func (q *Queue) Park(ctx context.Context, sinkName string, m sink.Message, f Fai
 }
 
 func (q *Queue) newItem(ctx context.Context, sinkName string, m sink.Message, f Failure) (Item, error) {
-	if err := CheckSinkName(sinkName); err != nil {
+	if err := sinkname.Check(sinkName); err != nil {
 		return Item{}, err
 	}
 	if err := q.Check(m); err != nil {
@@ -36,7 +38,7 @@ func (q *Queue) newItem(ctx context.Context, sinkName string, m sink.Message, f 
 	}
 	if f.Reason != "" {
 		var err error
-		if f.Reason, err = ParseReason(string(f.Reason)); err != nil {
+		if f.Reason, err = attempt.ParseReason(string(f.Reason)); err != nil {
 			return Item{}, err
 		}
 	}

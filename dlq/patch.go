@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/sink"
 )
@@ -34,10 +35,10 @@ func (p *Patch) fields() []string {
 		fields = append(fields, "body")
 	}
 	for _, name := range append(slices.Sorted(maps.Keys(p.Recipient)), p.RemoveRecipient...) {
-		fields = append(fields, "recipient."+cut(name, 64))
+		fields = append(fields, "recipient."+record.Cut(name, 64))
 	}
 	for _, name := range append(slices.Sorted(maps.Keys(p.Headers)), p.RemoveHeaders...) {
-		fields = append(fields, "headers."+cut(name, 64))
+		fields = append(fields, "headers."+record.Cut(name, 64))
 	}
 	return fields
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/parsec/parsec/internal/batch"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/sinkname"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -121,7 +122,7 @@ func (q *Queue) Register(s sink.Sink) error {
 			return err
 		}
 	}
-	if err := CheckSinkName(r.Name()); err != nil {
+	if err := sinkname.Check(r.Name()); err != nil {
 		return errcode.ConfigInvalid.Errorf("%v", err)
 	}
 	if !q.state(r.Name()).retrier.CompareAndSwap(nil, r) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -19,6 +20,7 @@ const (
 	Delivered    Outcome = "delivered"
 	DeadLettered Outcome = "dead_lettered"
 	Queued       Outcome = "queued"
+	Duplicate    Outcome = "duplicate" // not stored, because its sink has lately accepted the same tenant and id
 )
 
 // Replayed is the result of replaying one item.
@@ -52,7 +54,7 @@ func (q *Queue) EditAndReplay(ctx context.Context, id string, patch Patch) (Repl
 }
 
 func (q *Queue) replayOne(ctx context.Context, id string, patch *Patch) (result Replayed, err error) {
-	event := AuditEvent{Action: "replay", IDs: []string{cut(id, 64)}}
+	event := AuditEvent{Action: "replay", IDs: []string{record.Cut(id, 64)}}
 	if patch != nil {
 		event.Action, event.Edited = "edit", patch.fields()
 	}
@@ -125,7 +127,7 @@ func (q *Queue) send(ctx context.Context, r *retrier.Retrier, task *replay) {
 		end("")
 		return
 	}
-	task.item.setFailure(FailureOf(task.failure))
+	task.item.setFailure(Failure{Reason: task.failure.Reason, Attempts: task.attempts, Error: task.failure.Cause().Error(), History: task.failure.History})
 	end(task.failure.Reason)
 }
 

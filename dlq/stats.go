@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/sinkname"
 )
 
 // Totals counts what one Queue has done for a sink since it was made.
@@ -74,7 +75,7 @@ func (q *Queue) sinksNamed(ctx context.Context, name string) ([]string, error) {
 	if name == "" {
 		return q.storedSinks(ctx)
 	}
-	if err := CheckSinkName(name); err != nil {
+	if err := sinkname.Check(name); err != nil {
 		return nil, err
 	}
 	return []string{name}, q.checkKnown(ctx, name)

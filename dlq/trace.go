@@ -7,6 +7,8 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/parsec/parsec/internal/record"
 )
 
 const traceparentKey = "traceparent"
@@ -32,7 +34,7 @@ func (q *Queue) startSpan(ctx context.Context, name string, item *Item) (_ conte
 	ctx, span := q.tracer.Start(ctx, name, opts...)
 	if span.IsRecording() {
 		span.SetAttributes(attribute.String("parsec.sink", item.Sink), attribute.String("parsec.item.id", item.ID),
-			attribute.String("messaging.message.id", cleanError(item.Message.ID)))
+			attribute.String("messaging.message.id", record.CleanText(item.Message.ID)))
 	}
 	return ctx, func(reason Reason) {
 		if reason != "" {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/internal/batch"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -90,9 +91,8 @@ func (j *Job) Trace(ctx context.Context) (_ context.Context, end func(Reason)) {
 
 // Fail adds a failed attempt to the item.
 func (j *Job) Fail(err error) {
-	progress := retrier.Error{Attempts: j.Item.Attempts, History: j.Item.History}
-	progress.Record(err)
-	j.Item.setFailure(FailureOf(&progress))
+	history := record.AddAttempt(j.Item.History, retrier.Attempt{At: time.Now(), Error: err.Error()})
+	j.Item.setFailure(Failure{Attempts: j.Item.Attempts + 1, Error: err.Error(), History: history})
 }
 
 // Save stores the job's progress and keeps it leased.

@@ -1,6 +1,7 @@
 package retrier
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -24,16 +25,31 @@ const (
 // MaxHistory is the number of attempts that a history keeps: the first and the newest.
 const MaxHistory = 32
 
-// Attempt is one call of a sink.
+// Attempt is one call of a sink. In JSON its fields are at, error and, if they
+// are set, duration_ms, status and answer.
 type Attempt struct {
-	At time.Time `json:"at"` // when it ended
+	At time.Time // when it ended
 	// Error is empty if the message was delivered.
-	Error    string        `json:"error"`
-	Duration time.Duration `json:"duration_ns,omitempty"`
+	Error    string
+	Duration time.Duration
 	// Status and Answer are what the receiver said, if the sink recorded it. A
 	// failure's answer is part of its Error.
-	Status int    `json:"status,omitempty"`
-	Answer string `json:"answer,omitempty"`
+	Status int
+	Answer string
+}
+
+// MarshalJSON writes the attempt as an item's history has it.
+func (a Attempt) MarshalJSON() ([]byte, error) { return json.Marshal(attempt.Result(a).JSON()) }
+
+// UnmarshalJSON reads what MarshalJSON writes.
+func (a *Attempt) UnmarshalJSON(data []byte) error {
+	var j attempt.JSON
+	if err := json.Unmarshal(data, &j); err != nil {
+		return err
+	}
+	result, err := j.Result()
+	*a = Attempt(result)
+	return err
 }
 
 // Error is how a Retrier gives up.
@@ -48,8 +64,8 @@ type Error struct {
 	Stop error
 }
 
-// Record counts a failed attempt.
-func (e *Error) Record(err error) {
+// record counts a failed attempt.
+func (e *Error) record(err error) {
 	e.Attempts++
 	e.Err = err
 	if len(e.History) >= MaxHistory {

@@ -84,7 +84,7 @@ func (r *Retrier) retry(ctx context.Context, m *sink.Message, err error) (int, *
 			failure.Reason, failure.Stop = refusal.Reason, refusal
 			return failure.Attempts, failure
 		}
-		failure.Record(err)
+		failure.record(err)
 		if failure.Reason = r.wait(ctx, attempt.Failure{Err: err, Charged: failure.Attempts - 1, Age: time.Since(began)}); failure.Reason != "" {
 			failure.Stop = ctx.Err()
 			return failure.Attempts, failure

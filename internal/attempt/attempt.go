@@ -7,8 +7,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -24,6 +26,17 @@ const (
 	Crashed     Reason = "crashed"
 	CircuitOpen Reason = "circuit_open"
 )
+
+// ParseReason reads a reason, in any letter case.
+func ParseReason(text string) (Reason, error) {
+	reason := Reason(strings.ToLower(strings.TrimSpace(text)))
+	switch reason {
+	case Exhausted, Terminal, Interrupted, Panic, Crashed, CircuitOpen:
+		return reason, nil
+	}
+	return "", errcode.InvalidArgument.Errorf(
+		"%.64q is not a reason; use exhausted, terminal, interrupted, panic, crashed or circuit_open", text)
+}
 
 // ErrPanic is wrapped by the error of an attempt that panicked.
 var ErrPanic = errors.New("panic")

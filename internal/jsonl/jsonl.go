@@ -20,6 +20,15 @@ type Line struct {
 	Text   []byte
 }
 
+// MaxLineBytes returns the longest line that an item can need, given the limit on its body.
+func MaxLineBytes(maxBodyBytes int) int {
+	const (
+		escaped = len(`\u0000`)
+		rest    = 1 << 20 // headers, recipient, errors and history
+	)
+	return escaped * (maxBodyBytes + rest)
+}
+
 // Lines yields the lines of r. An error, such as a line past maxBytes, ends them.
 func Lines(r io.Reader, maxBytes int) iter.Seq2[Line, error] {
 	return func(yield func(Line, error) bool) {

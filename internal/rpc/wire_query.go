@@ -9,6 +9,7 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/when"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 )
 
@@ -41,7 +42,7 @@ func filterFromWire(w *pb.Filter) (_ dlq.Filter, err error) {
 		if text == "" {
 			return time.Time{}
 		}
-		t, bad := dlq.ParseTime(text)
+		t, bad := when.Bound(text)
 		if bad != nil {
 			err = fmt.Errorf("%s: %w", name, bad)
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/jsonl"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -59,7 +60,7 @@ func CompleteReports(reports []Report) []Report {
 }
 
 func (l *local) Limits(context.Context) (Limits, error) {
-	return Limits{MaxBodyBytes: l.p.DLQ().MaxBodyBytes(), MaxLineBytes: l.p.DLQ().MaxLineBytes()}, nil
+	return Limits{MaxBodyBytes: l.p.DLQ().MaxBodyBytes(), MaxLineBytes: jsonl.MaxLineBytes(l.p.DLQ().MaxBodyBytes())}, nil
 }
 
 func (l *local) Publish(ctx context.Context, to Target, m sink.Message) (Published, error) {

@@ -30,6 +30,16 @@ func TimeOrAge(text string, now time.Time) (time.Time, error) {
 	return parse(text, spellings+", or an age such as 2h or 3d")
 }
 
+// Bound is TimeOrAge from the present, for a filter. It never returns the zero
+// time, which a filter takes as no bound.
+func Bound(text string) (time.Time, error) {
+	t, err := TimeOrAge(text, time.Now())
+	if err == nil && t.IsZero() {
+		t = t.Add(1)
+	}
+	return t, err
+}
+
 // Time reads a time or a date. With no zone it is UTC, and a date means its first instant.
 func Time(text string) (time.Time, error) { return parse(text, spellings) }
 

@@ -17,12 +17,12 @@ import (
 type itemView struct {
 	service.Shown
 	Body     body
-	Timeline []attempt
+	Timeline []attemptRow
 	// Compared has a row for each field, with a cell for each entry of the lineage.
 	Compared []comparison
 }
 
-type attempt struct {
+type attemptRow struct {
 	Number int
 	At     time.Time
 	// Gap is the time since the attempt listed before.
@@ -56,11 +56,11 @@ func (c *console) item(w http.ResponseWriter, r *http.Request) error {
 }
 
 // timeline numbers the attempts. A history that was cut has the first and the latest.
-func timeline(item *dlq.Item) []attempt {
-	attempts := make([]attempt, len(item.History))
+func timeline(item *dlq.Item) []attemptRow {
+	attempts := make([]attemptRow, len(item.History))
 	dropped := max(item.Attempts-len(attempts), 0)
 	for i, a := range item.History {
-		attempts[i] = attempt{Number: 1, At: a.At, Error: a.Error}
+		attempts[i] = attemptRow{Number: 1, At: a.At, Error: a.Error}
 		if i > 0 {
 			attempts[i].Number = i + 1 + dropped
 			gap := a.At.Sub(item.History[i-1].At)

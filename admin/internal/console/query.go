@@ -9,8 +9,10 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/when"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -63,7 +65,7 @@ func readQuery(r *http.Request, extra ...string) (query, error) {
 		return q, err
 	}
 	if text := q.Get("reason"); text != "" {
-		if f.Reason, err = dlq.ParseReason(text); err != nil {
+		if f.Reason, err = attempt.ParseReason(text); err != nil {
 			return q, err
 		}
 		values.Set("reason", string(f.Reason))
@@ -76,7 +78,7 @@ func (q query) time(name string) (time.Time, error) {
 	if q.Get(name) == "" {
 		return time.Time{}, nil
 	}
-	t, err := dlq.ParseTime(q.Get(name))
+	t, err := when.Bound(q.Get(name))
 	if err != nil {
 		return t, errcode.InvalidArgument.Errorf("%s: %w", name, err)
 	}

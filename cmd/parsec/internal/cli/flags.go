@@ -11,8 +11,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/when"
 )
 
 // once is a flag that selects items. It refuses an empty value and a second
@@ -44,9 +46,9 @@ func onceText(to *string) *once[string] {
 
 func addFilterFlags(cmd *cobra.Command, f *dlq.Filter) {
 	flags := cmd.Flags()
-	flags.Var(&once[time.Time]{to: &f.Since, parse: dlq.ParseTime}, "since", "only items parked at or after `T`: a time, a date, or an age such as 2h")
-	flags.Var(&once[time.Time]{to: &f.Until, parse: dlq.ParseTime}, "until", "only items parked before `T`")
-	flags.Var(&once[dlq.Reason]{to: &f.Reason, parse: dlq.ParseReason}, "reason", "only items parked for `REASON`, such as exhausted or terminal")
+	flags.Var(&once[time.Time]{to: &f.Since, parse: when.Bound}, "since", "only items parked at or after `T`: a time, a date, or an age such as 2h")
+	flags.Var(&once[time.Time]{to: &f.Until, parse: when.Bound}, "until", "only items parked before `T`")
+	flags.Var(&once[dlq.Reason]{to: &f.Reason, parse: attempt.ParseReason}, "reason", "only items parked for `REASON`, such as exhausted or terminal")
 	flags.Var(onceText(&f.Error), "error", "only items with `TEXT` in the last error")
 	flags.Var(onceText(&f.Search), "search", "only items with `TEXT` in the message or the last error")
 	flags.Var(onceText(&f.Recipient), "recipient", "only items with `TEXT` in the recipient")

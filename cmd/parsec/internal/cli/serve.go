@@ -17,8 +17,8 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/admin"
 	"github.com/parsec/parsec/cmd/parsec/internal/config"
-	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/sinkname"
 )
 
 // shutdownLimit keeps a stop within ten seconds, whatever the store does.
@@ -88,7 +88,7 @@ func (a *app) configureServer(f *serveFlags) error {
 	}
 	for _, webhook := range f.webhooks {
 		name, url, _ := strings.Cut(webhook, "=")
-		if dlq.CheckSinkName(name) != nil || url == "" {
+		if sinkname.Check(name) != nil || url == "" {
 			return usagef("write --webhook as NAME=URL, with a name of letters, digits, '.', '_' and '-'")
 		}
 		if err := c.AddWebhook(name, url); err != nil {

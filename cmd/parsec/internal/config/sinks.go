@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/parsec/parsec"
-	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/sinkname"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 	"github.com/parsec/parsec/sink/slacksink"
@@ -31,7 +31,7 @@ type builder func(name string, trust *tls.Config) (sink.Sink, error)
 func (c *Config) readSinks(v value) error {
 	entries, err := v.entries()
 	for _, e := range entries {
-		if dlq.CheckSinkName(e.key) != nil {
+		if sinkname.Check(e.key) != nil {
 			return e.errorf("a sink's name is 1 to 128 letters, digits, '.', '_' and '-'")
 		}
 		s := &sinkConfig{at: e.value, name: e.key}
