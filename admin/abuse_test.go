@@ -166,9 +166,9 @@ func (r *rig) hold(n int, m sink.Message) (release func()) {
 
 func TestSendsInFlight(t *testing.T) {
 	r := newRig(t, func(_ *parsec.Options, o *Options) { o.MaxSends = 4 })
-	release := r.hold(4, sink.Message{})
-	r.refused(r.curl(rigToken, "Publish", `{"sink":"orders"}`), 429, parsec.ErrSinkUnavailable, "4 sends in flight", "max_in_flight")
-	r.refused(r.curl(rigToken, "PublishBatch", `{"sink":"orders","messages":[{}]}`), 429, parsec.ErrSinkUnavailable)
+	release := r.hold(3, sink.Message{})
+	r.refused(r.curl(rigToken, "Publish", `{"sink":"stuck"}`), 429, parsec.ErrSinkUnavailable, "4 sends in flight", "max_in_flight")
+	r.refused(r.curl(rigToken, "PublishBatch", `{"sink":"orders","messages":[{},{}]}`), 429, parsec.ErrSinkUnavailable)
 	r.expect(r.curl(rigToken, "Enqueue", `{"sink":"orders"}`), 200)
 	r.expect(r.get("/readyz", ""), 200)
 	release()
@@ -179,8 +179,8 @@ func TestSendsInFlight(t *testing.T) {
 }
 
 func TestBytesInFlight(t *testing.T) {
-	r := newRig(t, func(_ *parsec.Options, o *Options) { o.MaxBytesInFlight = 2*(rigBodyBytes+callBytes) + 1000 })
-	release := r.hold(2, sink.Message{Body: make([]byte, rigBodyBytes)})
+	r := newRig(t, func(_ *parsec.Options, o *Options) { o.MaxBytesInFlight = rigBodyBytes + callBytes + 1000 })
+	release := r.hold(1, sink.Message{Body: make([]byte, rigBodyBytes)})
 	r.refused(r.curl(rigToken, "Publish", `{"sink":"orders"}`), 429, parsec.ErrSinkUnavailable, "MaxBytesInFlight")
 	r.expect(r.get("/readyz", ""), 200)
 	r.expect(r.get("/metrics", rigReader), 200)

@@ -7,6 +7,7 @@
 package admin
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"strings"
@@ -25,6 +26,7 @@ import (
 type Handler struct {
 	mux         *http.ServeMux
 	work        *work.Set
+	memory      *memory
 	bodyTimeout time.Duration
 }
 
@@ -38,16 +40,17 @@ func New(p *parsec.Parsec, opts Options) (*Handler, error) {
 		return nil, err
 	}
 	h := &Handler{mux: http.NewServeMux(), work: work.NewSet(), bodyTimeout: opts.BodyTimeout}
-	svc := limit(service.Local(p, reports(h.work, opts.Reporters, opts.Logger)), opts.MaxSends)
+	h.memory = newMemory(opts.MaxBytesInFlight, p.DLQ().MaxBodyBytes())
+	svc := limit(service.Local(p, reports(h.work, opts.Reporters, opts.Logger)), p.DLQ(), opts.MaxSends)
 	status := statusProbe(h.work, svc)
-	bytes := newBudget(opts.MaxBytesInFlight)
+	chargeForm := func(ctx context.Context, size int64) error { return usageOf(ctx).charge(callBytes + size) }
 
 	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	h.mux.Handle("GET /readyz", readiness(status, tokens))
 	h.mux.Handle("GET /metrics", metrics(status, tokens))
-	h.mux.Handle(rpcPrefix, h.untilClosed(newRPC(svc, tokens, p.DLQ(), bytes, &opts)))
+	h.mux.Handle(rpcPrefix, h.tracked(newRPC(svc, tokens, p.DLQ(), &opts)))
 	// The console serves all remaining paths.
-	h.mux.Handle("/", h.untilClosed(console.New(svc, tokens, bytes)))
+	h.mux.Handle("/", h.tracked(console.New(svc, tokens, chargeForm)))
 	return h, nil
 }
 
@@ -60,14 +63,14 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		r.URL.Path, r.URL.RawPath = "/"+r.URL.Path, ""
 	}
 	pw, r := pace(w, r, h.bodyTimeout)
-	defer pw.hurry() // for what is still buffered
+	defer pw.setDeadline() // for what is still buffered
 	h.mux.ServeHTTP(pw, r)
 }
 
 var errClosed = errcode.Unavailable.Errorf("the server is shutting down")
 
-// untilClosed lets Close interrupt next's requests and wait for them.
-func (h *Handler) untilClosed(next http.Handler) http.Handler {
+// tracked counts the memory of next's requests, and lets Close interrupt them and wait.
+func (h *Handler) tracked(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, end, ok := h.work.Begin(r.Context())
 		if !ok {
@@ -75,6 +78,8 @@ func (h *Handler) untilClosed(next http.Handler) http.Handler {
 			return
 		}
 		defer end()
+		ctx, release := h.memory.track(ctx)
+		defer release()
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
 }

@@ -22,10 +22,12 @@ type Options struct {
 	Reporters map[string]Reporter
 
 	// MaxSends bounds the messages that callers have in flight, published or
-	// replayed one by one. A call past it is refused. Default 1,024.
+	// replayed one by one. A call past it is refused. Default 1,024. No sink or
+	// tenant may take more than three times what it leaves for the others.
 	MaxSends int
-	// MaxBytesInFlight bounds the bytes of all requests in hand. A call past it
-	// is refused. Default 128 MiB, or the size of the largest request if that is more.
+	// MaxBytesInFlight bounds the bytes of all requests in hand, which sinks share
+	// in the same way, and separately those of all replies. A request past it is
+	// refused, and a read waits. Default 128 MiB, or the largest request if that is more.
 	MaxBytesInFlight int64
 	// MaxImportBytes bounds one import, which is kept in a temporary file. Default 4 GiB.
 	MaxImportBytes int64

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	// stride is how much of a body must move within each time limit.
-	stride = 64 << 10
+	// stepBytes is how much of a body must move within each time limit.
+	stepBytes = 64 << 10
 	// writeTimeout is how long a client may leave a part of its reply unread.
 	writeTimeout = time.Minute
-	// uploadPatience multiplies BodyTimeout for an import, which may come from a pipe.
-	uploadPatience = 12
+	// uploadTimeoutFactor multiplies BodyTimeout for an import, which may come from a pipe.
+	uploadTimeoutFactor = 12
 )
 
 // pace cuts off a client that sends or reads too slowly. It sets no limit on
@@ -41,12 +41,12 @@ type pacedBody struct {
 	io.ReadCloser
 	control *http.ResponseController
 	timeout time.Duration
-	due     int // bytes left of this stride
+	due     int // bytes left of this step
 	ended   bool
 }
 
 func (b *pacedBody) extend() {
-	b.due = stride
+	b.due = stepBytes
 	_ = b.control.SetReadDeadline(time.Now().Add(b.timeout))
 }
 
@@ -83,9 +83,9 @@ func (w *pacedWriter) WriteHeader(status int) {
 }
 
 func (w *pacedWriter) Write(p []byte) (total int, _ error) {
-	defer w.rest()
-	for chunk := range slices.Chunk(p, 4*stride) {
-		w.hurry()
+	defer w.clearDeadline()
+	for chunk := range slices.Chunk(p, 4*stepBytes) {
+		w.setDeadline()
 		n, err := w.ResponseWriter.Write(chunk)
 		if total += n; err != nil {
 			return total, err
@@ -95,10 +95,10 @@ func (w *pacedWriter) Write(p []byte) (total int, _ error) {
 }
 
 func (w *pacedWriter) Flush() {
-	defer w.rest()
-	w.hurry()
+	defer w.clearDeadline()
+	w.setDeadline()
 	_ = w.control.Flush() // the next Write reports a failure
 }
 
-func (w *pacedWriter) hurry() { _ = w.control.SetWriteDeadline(time.Now().Add(writeTimeout)) }
-func (w *pacedWriter) rest()  { _ = w.control.SetWriteDeadline(time.Time{}) }
+func (w *pacedWriter) setDeadline()   { _ = w.control.SetWriteDeadline(time.Now().Add(writeTimeout)) }
+func (w *pacedWriter) clearDeadline() { _ = w.control.SetWriteDeadline(time.Time{}) }

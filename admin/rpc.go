@@ -25,7 +25,7 @@ const (
 	query    shape = iota // a few fields
 	messages              // one message or more
 	upload                // an import, which is not kept in memory
-	signal                // an Interrupt, which must get through to a busy server
+	control               // an Interrupt, which must get through to a busy server
 )
 
 type policy struct {
@@ -49,7 +49,7 @@ func policyOf(method string) policy {
 	case "Limits":
 		return policy{auth.Anyone, query}
 	case "Interrupt":
-		return policy{auth.Publishers, signal}
+		return policy{auth.Publishers, control}
 	}
 	return policy{}
 }
@@ -60,11 +60,10 @@ type rpcHandler struct {
 	tokens  *auth.Tokens
 	queue   *dlq.Queue
 	opts    *Options
-	budget  *budget
 	methods http.Handler
 }
 
-func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, bytes *budget, opts *Options) *rpcHandler {
+func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, opts *Options) *rpcHandler {
 	_, methods := parsecv1connect.NewParsecServiceHandler(rpc.Serve(svc),
 		rpc.Codecs(), boundedGzip(),
 		connect.WithCompressMinBytes(math.MaxInt), // compressing a page costs more than reading it
@@ -72,10 +71,10 @@ func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, bytes *b
 			if spec.StreamType == connect.StreamTypeClient {
 				return []connect.HandlerOption{connect.WithReadMaxBytes(uploadMessageBytes)}
 			}
-			return nil // meter bounds the whole request
+			return nil // limitBody bounds the whole request
 		}),
 	)
-	return &rpcHandler{svc: svc, tokens: tokens, queue: queue, opts: opts, budget: bytes, methods: methods}
+	return &rpcHandler{svc: svc, tokens: tokens, queue: queue, opts: opts, methods: methods}
 }
 
 func (h *rpcHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -110,14 +109,13 @@ func (h *rpcHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, err)
 		return
 	}
-	m, err := h.meter(r, policy.shape, strings.HasSuffix(mediaType, "json"))
+	body, err := h.limitBody(r, policy.shape, strings.HasSuffix(mediaType, "json"))
 	if err != nil {
 		refuse(w, r, err)
 		return
 	}
-	defer m.release()
-	r = r.WithContext(withMeter(auth.With(r.Context(), role), m))
-	r.Body = m
+	r = r.WithContext(withBody(auth.With(r.Context(), role), body))
+	r.Body = body
 	next.ServeHTTP(w, r)
 }
 

@@ -15,12 +15,12 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 	"github.com/parsec/parsec/sink"
-	"github.com/parsec/parsec/internal/errcode"
 )
 
 func rpcMethods() (names []string) {

@@ -29,14 +29,12 @@ const (
 	maxEditBytes = 8 << 20
 )
 
-// Budget bounds the bytes of the requests that a server has in hand.
-type Budget interface {
-	// Reserve holds room for a request's body, or fails at once.
-	Reserve(bodyBytes int64) (release func(), err error)
-}
+// Charge counts a request's body against the server's memory until the request
+// ends, or fails at once.
+type Charge func(ctx context.Context, bodyBytes int64) error
 
 type console struct {
-	budget    Budget
+	charge    Charge
 	service   service.Service
 	tokens    *auth.Tokens
 	templates map[string]*template.Template
@@ -50,8 +48,8 @@ type console struct {
 type handler func(http.ResponseWriter, *http.Request) error
 
 // New returns the console of a service.
-func New(s service.Service, tokens *auth.Tokens, budget Budget) http.Handler {
-	c := &console{budget: budget, service: s, tokens: tokens, templates: parseTemplates(), runs: map[string]context.CancelFunc{}}
+func New(s service.Service, tokens *auth.Tokens, charge Charge) http.Handler {
+	c := &console{charge: charge, service: s, tokens: tokens, templates: parseTemplates(), runs: map[string]context.CancelFunc{}}
 	c.pages = map[string]handler{
 		"": c.overview, "causes": c.causes, "items": c.list, "item": c.item,
 		"edit": managing(c.editForm), "bulk": managing(c.confirm),
@@ -122,19 +120,17 @@ func withForm(limit int64, next handler) handler {
 	}
 }
 
-// withChargedForm is withForm within the budget. Signing in is not charged, or
-// strangers could use the budget up, nor is a stop, which must reach a busy server.
+// withChargedForm is withForm within the server's memory. Signing in is not charged, or
+// strangers could use it up, nor is a stop, which must reach a busy server.
 func (c *console) withChargedForm(limit int64, next handler) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
 		n := limit
 		if r.ContentLength >= 0 {
 			n = min(r.ContentLength, limit)
 		}
-		release, err := c.budget.Reserve(n)
-		if err != nil {
+		if err := c.charge(r.Context(), n); err != nil {
 			return err
 		}
-		defer release()
 		return withForm(limit, next)(w, r)
 	}
 }
