@@ -61,12 +61,12 @@ func (s *Store) add(ctx context.Context, req dlq.AddRequest) (string, error) {
 		script, retention = s.scripts.addAlways, dlq.Retention{}
 	}
 	lookUp := s.lookUp(ctx, req.Sink)
-	reply, err := s.write(ctx, keys[streamKey], s.addCall(ctx, script, keys, number, retention, req), lookUp)
+	reply, err := s.conn.write(ctx, keys[streamKey], s.addCall(ctx, script, keys, number, retention, req), lookUp)
 	if err != nil && redis.IsOOMError(err) {
 		// The first try of a repeated Add may be what filled the server.
 		full := err
 		lookUp = s.lookUp(ctx, req.Sink)
-		reply, err = s.write(ctx, keys[streamKey], s.addCall(ctx, s.scripts.addAlways, keys, number, dlq.Retention{Capacity: onlyRepeats}, req), lookUp)
+		reply, err = s.conn.write(ctx, keys[streamKey], s.addCall(ctx, s.scripts.addAlways, keys, number, dlq.Retention{Capacity: onlyRepeats}, req), lookUp)
 		if err == nil && text(reply) == "" {
 			err = full
 		}

@@ -3,7 +3,6 @@ package redisdlq
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
 	"sync"
@@ -13,32 +12,35 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/redisreplica"
 )
 
 // conn is a client, as a store and its outbox share it.
 type conn struct {
-	client      redis.UniversalClient
-	cluster     *redis.ClusterClient // nil unless client is one
-	address     string               // holds no secret
-	readTimeout time.Duration
-	punctual    bool // the client gives up at a context's deadline
-	owned       bool
-	users       atomic.Int32
+	client         redis.UniversalClient
+	cluster        *redis.ClusterClient // nil unless client is one
+	replicas       *redisreplica.Writer
+	address        string // holds no secret
+	readTimeout    time.Duration
+	keepsDeadlines bool // the client gives up at a context's deadline
+	owned          bool
+	users          atomic.Int32
 
 	mu      sync.Mutex // orders running.Go before running.Wait
 	closed  bool
 	running sync.WaitGroup
 }
 
-func newConn(client redis.UniversalClient) (*conn, error) {
+func newConn(client redis.UniversalClient, replicas redisreplica.Policy) (*conn, error) {
+	writer := redisreplica.NewWriter(replicas)
 	switch client := client.(type) {
 	case *redis.Client:
 		o := client.Options()
-		c := &conn{client: client, address: "redis://" + o.Addr, readTimeout: o.ReadTimeout}
+		c := &conn{client: client, replicas: writer, address: "redis://" + o.Addr, readTimeout: o.ReadTimeout}
 		if o.Addr == "FailoverClient" {
 			c.address = "redis+sentinel://"
 		} else {
-			c.punctual = o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0
+			c.keepsDeadlines = o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0
 		}
 		c.address += "/" + strconv.Itoa(o.DB)
 		return c, nil
@@ -47,7 +49,7 @@ func newConn(client redis.UniversalClient) (*conn, error) {
 		if o.ReadOnly {
 			return nil, errcode.ConfigInvalid.Errorf("the Redis client reads from replicas, which may lack items; use one without ReadOnly, RouteByLatency and RouteRandomly")
 		}
-		return &conn{client: client, cluster: client, address: "redis+cluster://" + strings.Join(o.Addrs, ","), readTimeout: o.ReadTimeout}, nil
+		return &conn{client: client, cluster: client, replicas: writer, address: "redis+cluster://" + strings.Join(o.Addrs, ","), readTimeout: o.ReadTimeout}, nil
 	}
 	return nil, errcode.ConfigInvalid.Errorf("the Redis client is a %T; use a *redis.Client or a *redis.ClusterClient", client)
 }
@@ -68,7 +70,7 @@ func (c *conn) release() error {
 // mayAbandon reports whether await could return while its work goes on.
 func (c *conn) mayAbandon(ctx context.Context) bool {
 	_, hasDeadline := ctx.Deadline()
-	return ctx.Done() != nil && (!c.punctual || !hasDeadline)
+	return ctx.Done() != nil && (!c.keepsDeadlines || !hasDeadline)
 }
 
 // await does work, but returns when ctx ends, which go-redis by itself does not.
@@ -112,86 +114,107 @@ func (c *conn) do(ctx context.Context, one *call) (any, error) {
 // doAll sends calls together. If it returns nil, each has its own reply or error.
 func (c *conn) doAll(ctx context.Context, calls ...*call) error {
 	return c.await(ctx, func() error {
-		send(ctx, c.client, calls)
+		c.send(ctx, calls)
 		return nil
 	})
 }
 
-// send makes one round trip, and a second for scripts that the server has forgotten.
-func send(ctx context.Context, client redis.UniversalClient, calls []*call, then ...redis.Cmder) {
-	if len(calls) == 1 && len(then) == 0 {
-		calls[0].SetErr(client.Process(ctx, calls[0].Cmd))
-	} else {
-		pipe := client.Pipeline()
-		for _, c := range calls {
-			_ = pipe.Process(ctx, c.Cmd) // only queues
+// send makes one round trip, and more for the calls that resendable picks.
+func (c *conn) send(ctx context.Context, calls []*call) {
+	for stale := c.staleBudget(); len(calls) > 0; calls = resendable(ctx, calls, stale) {
+		if len(calls) == 1 {
+			calls[0].SetErr(c.client.Process(ctx, calls[0].Cmd))
+			continue
 		}
-		_ = pipe.BatchProcess(ctx, then...)
+		pipe := c.client.Pipeline()
+		for _, one := range calls {
+			_ = pipe.Process(ctx, one.Cmd) // only queues
+		}
 		_, _ = pipe.Exec(ctx) // each call keeps its error
-	}
-	var again []*call
-	for _, c := range calls {
-		// WAIT must follow the write on the same connection.
-		if c.spellOut(ctx) || len(again) > 0 && c.Name() == "wait" {
-			again = append(again, c)
-		}
-	}
-	if len(again) > 0 {
-		send(ctx, client, again)
 	}
 }
 
-// write sends a script that changes key, and waits for replicas if the store is
-// set to. The reads in beside go along, and keep their own errors.
-func (s *Store) write(ctx context.Context, key string, change *call, beside ...*call) (any, error) {
-	c, replicas := s.conn, s.config.replicas
-	if replicas == 0 {
-		if err := c.doAll(ctx, append([]*call{change}, beside...)...); err != nil {
-			return nil, err
+// resendable returns the calls that were refused but may work at once: a script
+// that the server has forgotten, and a write to a server that has become a replica.
+func resendable(ctx context.Context, calls []*call, stale func() bool) (again []*call) {
+	for _, one := range calls {
+		if one.spellOut(ctx) || one.Err() != nil && redis.IsReadOnlyError(one.Err()) && stale() {
+			again = append(again, one)
 		}
-		return change.Result()
 	}
+	return again
+}
 
-	wait := command(ctx, "wait", replicas, s.config.waitTimeout.Milliseconds())
+// staleBudget returns a function to call after each READONLY, which reports
+// whether a newer connection is still to be tried. The address may lead to a new
+// master by now, but go-redis closes only the connection that got that answer.
+func (c *conn) staleBudget() func() bool {
+	left := -1
+	return func() bool {
+		if left < 0 {
+			stats := c.client.PoolStats()
+			if left = int(stats.IdleConns) + 1; stats.PipelineStats != nil {
+				left += int(stats.PipelineStats.IdleConns)
+			}
+		}
+		if left == 0 || c.cluster != nil { // a Cluster says where its master is
+			return false
+		}
+		left--
+		return true
+	}
+}
+
+// write sends a script that changes key, and waits for replicas. The reads in
+// beside go along, and keep their own errors.
+func (c *conn) write(ctx context.Context, key string, change *call, beside ...*call) (any, error) {
 	err := c.await(ctx, func() error {
 		if c.cluster == nil {
-			send(ctx, c.client, append([]*call{change, wait}, beside...))
-			return change.Err()
+			return c.writeTo(ctx, c.client.(*redis.Client), change, beside)
 		}
-		err := c.sendToMaster(ctx, key, change, wait)
-		if err == nil {
-			send(ctx, c.client, beside)
+		if len(beside) > 0 { // they may be for another node
+			var reading sync.WaitGroup
+			defer reading.Wait()
+			reading.Go(func() { c.send(ctx, beside) })
 		}
-		return err
+		return c.writeToCluster(ctx, key, change)
 	})
 	if err != nil {
 		return nil, err
 	}
-	confirmed, err := wait.Int()
-	if err != nil {
-		return nil, fmt.Errorf("waiting for replicas: %w", err)
-	}
-	if confirmed < replicas {
-		return nil, fmt.Errorf("%d of %d replicas confirmed the write within %s; check replication, or lower wait_replicas", confirmed, replicas, s.config.waitTimeout)
-	}
 	return change.Val(), nil
 }
 
-// sendToMaster goes round the cluster client, which would send WAIT, having no
+func (c *conn) writeTo(ctx context.Context, master *redis.Client, change *call, beside []*call) error {
+	reads := make([]redis.Cmder, len(beside))
+	for i, read := range beside {
+		reads[i] = read.Cmd
+	}
+	for stale := c.staleBudget(); ; {
+		err := c.replicas.Write(ctx, master, change, reads...)
+		if err == nil || len(resendable(ctx, []*call{change}, stale)) == 0 {
+			return err
+		}
+	}
+}
+
+// writeToCluster goes round the cluster client, which would send WAIT, having no
 // key, to some other node. So it must follow a slot's move by itself.
-func (c *conn) sendToMaster(ctx context.Context, key string, change, wait *call) error {
+func (c *conn) writeToCluster(ctx context.Context, key string, change *call) error {
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
 		master, err := c.cluster.MasterForKey(ctx, key)
 		if err == nil {
-			send(ctx, master, []*call{change, wait})
-			err = change.Err()
+			if err = c.writeTo(ctx, master, change, nil); change.Err() == nil {
+				return err
+			}
 		}
-		if err == nil || !mayHaveMoved(err) {
+		_, answered := errors.AsType[redis.Error](err)
+		if answered && !hasMoved(err) {
 			return err
 		}
 		c.cluster.ReloadState(ctx)
-		if attempt == attempts {
+		if attempt == attempts || !answered && change.once {
 			return err
 		}
 		select {
@@ -202,9 +225,8 @@ func (c *conn) sendToMaster(ctx context.Context, key string, change, wait *call)
 	}
 }
 
-func mayHaveMoved(err error) bool {
-	_, answered := errors.AsType[redis.Error](err)
+func hasMoved(err error) bool {
 	_, moved := redis.IsMovedError(err)
 	_, moving := redis.IsAskError(err)
-	return !answered || moved || moving || redis.IsTryAgainError(err) || redis.IsClusterDownError(err) || redis.IsReadOnlyError(err)
+	return moved || moving || redis.IsTryAgainError(err) || redis.IsClusterDownError(err) || redis.IsReadOnlyError(err)
 }

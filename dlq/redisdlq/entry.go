@@ -1,7 +1,6 @@
 package redisdlq
 
 import (
-	"bytes"
 	"fmt"
 	"net/url"
 	"slices"
@@ -31,40 +30,54 @@ func list(reply any) []any {
 
 // decoder turns one sink's stream entries into records.
 type decoder struct {
-	sink   string
-	fields [][]byte
+	sink string
+	// bodies has room for the Data of the entries that are still to be read.
+	bodies []byte
 	// Neighbours mostly fail alike, so the last failure read is kept.
 	rest    string
 	failure dlq.Record
 	sound   bool
 }
 
-// read fills r from d.fields, which it does not copy. If Add did not write them,
-// they all become Data, in Redis's own encoding of a list.
-func (d *decoder) read(r *dlq.Record, id dlq.ID) {
-	if !d.parse(r) {
-		*r = dlq.Record{Data: fmt.Appendf(nil, "*%d\r\n", len(d.fields))}
-		for _, field := range d.fields {
-			r.Data = fmt.Appendf(r.Data, "$%d\r\n%s\r\n", len(field), field)
+// newDecoder returns a decoder for a list of entries, each an id and its fields.
+func newDecoder(sink string, entries []any) *decoder {
+	size := 0
+	for _, entry := range entries {
+		if fields := list(list(entry)[1]); len(fields) >= 4 {
+			size += len(text(fields[3]))
+		}
+	}
+	return &decoder{sink: sink, bodies: make([]byte, 0, size)}
+}
+
+// read fills r from an entry's fields. If Add did not write them, they all become
+// Data, in Redis's own encoding of a list.
+func (d *decoder) read(r *dlq.Record, id dlq.ID, fields []any) {
+	if !d.parse(r, fields) {
+		*r = dlq.Record{Data: fmt.Appendf(nil, "*%d\r\n", len(fields))}
+		for _, field := range fields {
+			r.Data = fmt.Appendf(r.Data, "$%d\r\n%s\r\n", len(text(field)), field)
 		}
 	}
 	r.ID, r.Sink = id, d.sink
 }
 
-func (d *decoder) parse(r *dlq.Record) bool {
-	f := d.fields
-	if len(f) != 4 && (len(f) != 6 || string(f[4]) != "replay_of") || string(f[0]) != "failure" || string(f[2]) != "data" {
+func (d *decoder) parse(r *dlq.Record, f []any) bool {
+	if len(f) != 4 && (len(f) != 6 || f[4] != "replay_of") || f[0] != "failure" || f[2] != "data" {
 		return false
 	}
-	at, rest, _ := bytes.Cut(f[1], []byte(" "))
-	if d.rest != string(rest) || d.rest == "" {
-		d.rest = string(rest)
-		d.failure, d.sound = parseFailure(d.rest)
+	at, rest, _ := strings.Cut(text(f[1]), " ")
+	if d.rest != rest || d.rest == "" {
+		d.rest = rest
+		d.failure, d.sound = parseFailure(rest)
 	}
-	r.At, r.Attempts, r.Reason, r.Error, r.Data = parseTime(at), d.failure.Attempts, d.failure.Reason, d.failure.Error, f[3]
+	start := len(d.bodies)
+	d.bodies = append(d.bodies, text(f[3])...)
+	r.At, r.Attempts, r.Reason, r.Error = parseTime(at), d.failure.Attempts, d.failure.Reason, d.failure.Error
+	r.Data = slices.Clip(d.bodies[start:])
 	var err error
 	if len(f) == 6 {
-		r.Lineage, err = dlq.ParseID(string(f[5]))
+		r.Lineage, err = dlq.ParseID(text(f[5]))
 	}
 	return d.sound && err == nil && !r.At.IsZero()
 }
@@ -89,18 +102,16 @@ func parseFailure(text string) (dlq.Record, bool) {
 }
 
 // parseTime returns the zero time for text that is not one.
-func parseTime(text []byte) time.Time {
-	var at time.Time
-	if at.UnmarshalText(text) != nil {
-		return time.Time{}
-	}
+func parseTime(text string) time.Time {
+	at, _ := time.Parse(time.RFC3339Nano, text)
 	return at.UTC()
 }
 
-// grants reads a list of entries as lua/lineage.lua describes them. It leaves
+// readGrants reads a list of entries as lua/lineage.lua describes them. It leaves
 // out one whose id, written by another program, does not fit a dlq.ID.
-func (d *decoder) grants(reply any) []dlq.Grant {
+func readGrants(sink string, reply any) []dlq.Grant {
 	entries := list(reply)
+	d := newDecoder(sink, entries)
 	grants, own := make([]dlq.Grant, 0, len(entries)), make([]dlq.ID, len(entries))
 	for i, entry := range entries {
 		parts := list(entry)
@@ -111,8 +122,7 @@ func (d *decoder) grants(reply any) []dlq.Grant {
 		own[i] = id
 		g := dlq.Grant{Entry: dlq.Entry{Record: dlq.Record{ID: id, Sink: d.sink}, Members: own[i : i+1 : i+1]}}
 		if fields := list(parts[1]); len(fields) > 0 {
-			d.copyFields(fields)
-			d.read(&g.Record, id)
+			d.read(&g.Record, id, fields)
 		}
 		if len(parts) > 2 {
 			describe(&g, list(parts[2]))
@@ -120,19 +130,6 @@ func (d *decoder) grants(reply any) []dlq.Grant {
 		grants = append(grants, g)
 	}
 	return grants
-}
-
-func (d *decoder) copyFields(fields []any) {
-	size := 0
-	for _, field := range fields {
-		size += len(text(field))
-	}
-	buf := make([]byte, size)
-	d.fields = d.fields[:0]
-	for _, field := range fields {
-		n := copy(buf, text(field))
-		d.fields, buf = append(d.fields, buf[:n:n]), buf[n:]
-	}
 }
 
 func describe(g *dlq.Grant, extra []any) {
@@ -153,37 +150,16 @@ func describe(g *dlq.Grant, extra []any) {
 	g.Expired, g.Busy = int(integer(extra[3])), integer(extra[4]) == 1
 }
 
-// records appends an undecoded reply to XRANGE, which go-redis has checked to be
-// whole. The records' Data are parts of it. Decoding it here spares some thirty
-// allocations for each entry.
-func (d *decoder) records(records []dlq.Record, reply []byte) []dlq.Record {
-	// length reads a line such as "*3" or "$256".
-	length := func() (n int) {
-		end := 1
-		for ; reply[end] != '\r'; end++ {
-			n = n*10 + int(reply[end]-'0')
-		}
-		reply = reply[end+2:]
-		return n
-	}
-	next := func() []byte {
-		n := length()
-		value := reply[:n:n]
-		reply = reply[n+2:]
-		return value
-	}
-	count := length()
-	records = slices.Grow(records, count)
-	for range count {
-		length()
-		id, err := dlq.ParseID(string(next()))
-		d.fields = d.fields[:0]
-		for range length() {
-			d.fields = append(d.fields, next())
-		}
-		if err == nil {
+// appendRecords appends a reply to XRANGE, but for ids that do not fit a dlq.ID.
+func appendRecords(records []dlq.Record, sink string, reply any) []dlq.Record {
+	entries := list(reply)
+	d := newDecoder(sink, entries)
+	records = slices.Grow(records, len(entries))
+	for _, entry := range entries {
+		parts := list(entry)
+		if id, err := dlq.ParseID(text(parts[0])); err == nil {
 			records = append(records, dlq.Record{})
-			d.read(&records[len(records)-1], id)
+			d.read(&records[len(records)-1], id, list(parts[1]))
 		}
 	}
 	return records

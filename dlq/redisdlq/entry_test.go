@@ -2,7 +2,6 @@ package redisdlq
 
 import (
 	"bytes"
-	"fmt"
 	"reflect"
 	"testing"
 
@@ -11,11 +10,12 @@ import (
 
 // readEntry decodes a reply to XRANGE that holds one entry with these fields.
 func readEntry(t *testing.T, fields ...[]byte) dlq.Record {
-	reply := fmt.Appendf(nil, "*1\r\n*2\r\n$3\r\n7-1\r\n*%d\r\n", len(fields))
+	var values []any
 	for _, field := range fields {
-		reply = fmt.Appendf(reply, "$%d\r\n%s\r\n", len(field), field)
+		values = append(values, string(field))
 	}
-	records := (&decoder{sink: "orders"}).records(nil, reply)
+	reply := []any{[]any{"7-1", values}}
+	records := appendRecords(nil, "orders", reply)
 	if len(records) != 1 || records[0].ID != (dlq.ID{MS: 7, N: 1}) || records[0].Sink != "orders" {
 		t.Fatalf("%q was read as %+v", reply, records)
 	}

@@ -27,17 +27,17 @@ func (s *Store) Get(ctx context.Context, ids []dlq.ID) ([]dlq.Entry, error) {
 }
 
 func (s *Store) get(ctx context.Context, ids []dlq.ID) (map[dlq.ID]*dlq.Entry, error) {
-	bySink, strangers := s.group(ids)
-	if len(strangers) > 0 {
+	bySink, unplaced := s.group(ids)
+	if len(unplaced) > 0 {
 		if _, err := s.loadRegistry(ctx); err != nil {
 			return nil, err
 		}
-		bySink, strangers = s.group(ids)
+		bySink, unplaced = s.group(ids)
 	}
-	if len(strangers) > 0 {
+	if len(unplaced) > 0 {
 		// An entry that another program wrote has no sink's number in its id.
 		for _, sink := range s.registry.sinks() {
-			bySink[sink] = append(bySink[sink], strangers...)
+			bySink[sink] = append(bySink[sink], unplaced...)
 		}
 	}
 
@@ -55,7 +55,7 @@ func (s *Store) get(ctx context.Context, ids []dlq.ID) (map[dlq.ID]*dlq.Entry, e
 		if c.Err() != nil {
 			return nil, c.Err()
 		}
-		grants := (&decoder{sink: sinks[i]}).grants(c.Val())
+		grants := readGrants(sinks[i], c.Val())
 		for j := range grants {
 			found[grants[j].ID] = &grants[j].Entry
 		}
@@ -64,14 +64,14 @@ func (s *Store) get(ctx context.Context, ids []dlq.ID) (map[dlq.ID]*dlq.Entry, e
 }
 
 // group sorts ids by sink, and returns apart those of no known sink.
-func (s *Store) group(ids []dlq.ID) (bySink map[string][]dlq.ID, strangers []dlq.ID) {
+func (s *Store) group(ids []dlq.ID) (bySink map[string][]dlq.ID, unplaced []dlq.ID) {
 	bySink = map[string][]dlq.ID{}
 	for _, id := range ids {
 		if sink, known := s.registry.sinkOf(id); known {
 			bySink[sink] = append(bySink[sink], id)
 		} else {
-			strangers = append(strangers, id)
+			unplaced = append(unplaced, id)
 		}
 	}
-	return bySink, strangers
+	return bySink, unplaced
 }

@@ -22,7 +22,7 @@ func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) ([]dlq.Grant, e
 			return nil, s.failed(ctx, fmt.Sprintf("leasing items of sink %q", req.Sink), err)
 		}
 		if _, unfinished := reply.(int64); !unfinished {
-			return (&decoder{sink: req.Sink}).grants(reply), nil
+			return readGrants(req.Sink, reply), nil
 		}
 	}
 }
@@ -40,7 +40,7 @@ func (s *Store) Settle(ctx context.Context, req dlq.SettleRequest) (lost []dlq.I
 	}
 	var reply any
 	if settle := s.scripts.settle.callWith(ctx, line); lasting {
-		reply, err = s.write(ctx, keys[streamKey], settle)
+		reply, err = s.conn.write(ctx, keys[streamKey], settle)
 	} else {
 		reply, err = s.conn.do(ctx, settle)
 	}
@@ -62,7 +62,7 @@ func (s *Store) Remove(ctx context.Context, req dlq.RemoveRequest) error {
 	keys, remove := s.keys(req.Sink), s.scripts.remove
 	line := append(remove.head(keys, 1+len(req.IDs)+len(req.Lineages)), len(req.IDs))
 	line = appendIDs(appendIDs(line, req.IDs), req.Lineages)
-	if _, err := s.write(ctx, keys[streamKey], remove.callWith(ctx, line)); err != nil {
+	if _, err := s.conn.write(ctx, keys[streamKey], remove.callWith(ctx, line)); err != nil {
 		return s.failed(ctx, fmt.Sprintf("removing items of sink %q", req.Sink), err)
 	}
 	return nil

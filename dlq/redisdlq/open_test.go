@@ -52,7 +52,7 @@ func TestRefusalsNameTheCauseAndTouchNothing(t *testing.T) {
 		base + "?prefix=a{}":                      "hash tag",
 		base + "?wait_replicas=many":              "whole number",
 		base + "?wait_replicas=-1":                "0 or more",
-		base + "?wait_timeout=1s":                 "beside wait_replicas",
+		base + "?wait_timeout=soon":               "such as 2s",
 		base + "?wait_replicas=1&wait_timeout=0s": "1ms or more",
 		base + "?wait_replicas=1&wait_timeout=1m": "read_timeout",
 		base + "?allow_eviction=perhaps":          "true or false",
@@ -107,7 +107,7 @@ func TestWarnings(t *testing.T) {
 	}
 	want(server.URL+"?allow_eviction=true", "append-only file", "allkeys-lfu")
 	check(t, admin.Do(t.Context(), "acl", "setuser", "noinfo", "on", "nopass", "~*", "+@all", "-info").Err())
-	want("redis://noinfo:x@"+server.Addr+"?allow_eviction=true", "append-only file", "allkeys-lfu")
+	want("redis://noinfo:x@"+server.Addr+"?allow_eviction=true", "append-only file", "refuses INFO", "allkeys-lfu")
 	check(t, admin.Do(t.Context(), "config", "set", "appendonly", "yes", "maxmemory-policy", "volatile-lru").Err())
 	want(server.URL)
 
@@ -169,7 +169,9 @@ func TestTLS(t *testing.T) {
 	s := open(t, server.URL+"?ca_file="+url.QueryEscape(server.CAFile))
 	wantLog(t, s, add(t, s, request(2, 1))...)
 	_, err := redisdlq.OpenURL(t.Context(), server.URL)
-	wantError(t, err, dlq.ErrUnavailable, "certificate")
+	wantError(t, err, dlq.ErrUnavailable, "set ca_file")
+	_, err = redisdlq.OpenURL(t.Context(), server.URL+"?server_name=other&ca_file="+url.QueryEscape(server.CAFile))
+	wantError(t, err, dlq.ErrUnavailable, "set server_name")
 	_, err = redisdlq.OpenURL(t.Context(), "redis://"+server.Addr)
 	wantError(t, err, dlq.ErrUnavailable, "TLS")
 }

@@ -1,7 +1,6 @@
 package redisdlq
 
 import (
-	"errors"
 	"maps"
 	"net/url"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/redisreplica"
 )
 
 const (
@@ -25,8 +25,7 @@ type config struct {
 	retention        dlq.Retention
 	explicitCapacity bool
 	prefix           string
-	replicas         int
-	waitTimeout      time.Duration
+	replicas         redisreplica.Policy
 	allowEviction    bool
 	mustExist        bool
 }
@@ -53,10 +52,11 @@ func WithPrefix(prefix string) Option {
 
 // WithReplicas makes a write fail unless n replicas confirm it within timeout,
 // which must be below the client's read timeout. Such a write may still have
-// taken effect. In a URL it is wait_replicas=n and, unless two seconds will do,
-// wait_timeout=duration.
+// taken effect. With n = 0 no write waits. Without this option a write waits up
+// to two seconds for the replicas that are connected to its master. In a URL it
+// is wait_replicas=n and wait_timeout=duration.
 func WithReplicas(n int, timeout time.Duration) Option {
-	return func(c *config) { c.replicas, c.waitTimeout = n, timeout }
+	return func(c *config) { c.replicas = redisreplica.Policy{Count: n, Fixed: true, Timeout: timeout} }
 }
 
 // AllowEviction accepts a server whose maxmemory-policy may delete whole queues.
@@ -72,7 +72,7 @@ func MustExist() Option {
 }
 
 func newConfig(opts []Option) (config, error) {
-	c := config{prefix: defaultPrefix, waitTimeout: defaultWaitTimeout}
+	c := config{prefix: defaultPrefix, replicas: redisreplica.Policy{Timeout: defaultWaitTimeout}}
 	for _, opt := range opts {
 		opt(&c)
 	}
@@ -84,8 +84,8 @@ func newConfig(opts []Option) (config, error) {
 		return c, errcode.ConfigInvalid.Errorf("the key prefix is empty; leave it out to get %s", defaultPrefix)
 	case strings.ContainsAny(c.prefix, "{}") && !hasHashTag(c.prefix):
 		return c, errcode.ConfigInvalid.Errorf("the key prefix %q has braces that are not a hash tag; write one such as {shop}:dlq, or none", c.prefix)
-	case c.replicas < 0 || c.replicas > 0 && c.waitTimeout < time.Millisecond:
-		return c, errcode.ConfigInvalid.Errorf("wait_replicas is %d and wait_timeout is %s; give 0 or more replicas and 1ms or more", c.replicas, c.waitTimeout)
+	case c.replicas.Count < 0 || (c.replicas.Count > 0 || !c.replicas.Fixed) && c.replicas.Timeout < time.Millisecond:
+		return c, errcode.ConfigInvalid.Errorf("wait_replicas is %d and wait_timeout is %s; give 0 or more replicas and 1ms or more", c.replicas.Count, c.replicas.Timeout)
 	}
 	return c, c.retention.Validate()
 }
@@ -96,20 +96,19 @@ func urlOptions(query url.Values) ([]Option, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := config{retention: retention, explicitCapacity: retention.Capacity > 0, prefix: defaultPrefix, waitTimeout: defaultWaitTimeout}
+	c := config{retention: retention, explicitCapacity: retention.Capacity > 0, prefix: defaultPrefix, replicas: redisreplica.Policy{Timeout: defaultWaitTimeout}}
 	for _, name := range slices.Sorted(maps.Keys(query)) {
-		value, want := query.Get(name), "text"
+		value, want := strings.Trim(query.Get(name), "\r\n"), "text"
 		switch name {
 		case "prefix":
 			WithPrefix(value)(&c)
 		case "wait_replicas":
 			want = "a whole number"
-			c.replicas, err = strconv.Atoi(value)
+			c.replicas.Fixed = true
+			c.replicas.Count, err = strconv.Atoi(value)
 		case "wait_timeout":
-			want = "a duration such as 2s, beside wait_replicas"
-			if c.waitTimeout, err = time.ParseDuration(value); !query.Has("wait_replicas") {
-				err = errors.ErrUnsupported
-			}
+			want = "a duration such as 2s"
+			c.replicas.Timeout, err = time.ParseDuration(value)
 		case "allow_eviction":
 			want = "true or false"
 			c.allowEviction, err = strconv.ParseBool(value)

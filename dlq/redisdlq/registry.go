@@ -112,7 +112,7 @@ func (s *Store) register(ctx context.Context, sink string) (int64, error) {
 	if !known {
 		number = lowestNumber + int64(crc32.ChecksumIEEE([]byte(sink)))%(highestNumber-lowestNumber+1)
 	}
-	reply, err := s.write(ctx, r.key, s.scripts.register.call(ctx, []string{r.key},
+	reply, err := s.conn.write(ctx, r.key, s.scripts.register.call(ctx, []string{r.key},
 		formatVersion, r.identify(""), sink, number, lowestNumber, highestNumber))
 	if err != nil || sink == "" {
 		return 0, err

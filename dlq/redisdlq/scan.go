@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/parsec/parsec/dlq"
 )
 
@@ -43,11 +41,15 @@ func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.R
 			last = notesKey
 		}
 		plan = s.scripts.small.call(ctx, keys[:last+1])
-		records, guessed = s.readRaw(ctx, req, rangeLine(keys, &guess, ""), plan, lookUp)
-		if !guessed || plan.Err() != nil {
+		page := command(ctx, rangeLine(keys, &guess, "")...)
+		if err := s.conn.doAll(ctx, plan, lookUp, page); err != nil {
+			return nil, false, err
+		}
+		if page.Err() != nil || plan.Err() != nil {
 			s.smallBelow.Delete(req.Sink)
 			return nil, true, nil
 		}
+		records, guessed = appendRecords(req.Room, req.Sink, page.Val()), true
 	} else {
 		plan = s.scripts.plan.call(ctx, keys, bound(req.After, "", ""), bound(req.Before, "", ""), req.Reverse, req.Limit, req.MaxBytes)
 		if err := s.conn.doAll(ctx, plan, lookUp); err != nil {
@@ -68,9 +70,11 @@ func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.R
 		s.smallBelow.Delete(req.Sink)
 	}
 	if !guessed || !whole {
-		if records, err = s.readRange(ctx, req, rangeLine(keys, req, stop)); err != nil {
+		page, err := s.conn.do(ctx, command(ctx, rangeLine(keys, req, stop)...))
+		if err != nil {
 			return nil, false, err
 		}
+		records = appendRecords(req.Room, req.Sink, page)
 	}
 	if len(records) == 0 {
 		if more && req.Reverse {
@@ -110,35 +114,6 @@ func bound(id dlq.ID, mark, none string) string {
 		return none
 	}
 	return mark + id.String()
-}
-
-// readRaw sends a range command after some calls. It does not say why it failed:
-// go-redis retries, and follows a redirection, only where it decodes the reply.
-func (s *Store) readRaw(ctx context.Context, req *dlq.ScanRequest, line []any, calls ...*call) ([]dlq.Record, bool) {
-	reply := s.replies.Get().(*rawReply)
-	reply.size = 0
-	err := s.conn.await(ctx, func() error {
-		read := redis.NewRawWriteToCmd(ctx, reply, line...)
-		send(ctx, s.conn.client, calls, read)
-		return read.Err()
-	})
-	if err != nil {
-		return nil, false // the reply may still be in use
-	}
-	defer s.replies.Put(reply)
-	return reply.records(req)
-}
-
-func (s *Store) readRange(ctx context.Context, req *dlq.ScanRequest, line []any) ([]dlq.Record, error) {
-	records, ok := s.readRaw(ctx, req, line)
-	if ok {
-		return records, nil
-	}
-	reply, err := s.conn.do(ctx, command(ctx, line...))
-	for _, g := range (&decoder{sink: req.Sink}).grants(reply) {
-		records = append(records, g.Record)
-	}
-	return records, err
 }
 
 func (s *Store) readNotes(ctx context.Context, key string, records []dlq.Record) error {

@@ -41,6 +41,7 @@ var (
 )
 
 // A script's first line tells Redis whether to run it when out of memory.
+// A script with no such line runs anywhere, and only its writes are refused.
 const (
 	reads        = "#!lua flags=no-writes\n"
 	writes       = "#!lua\n"
@@ -49,12 +50,13 @@ const (
 
 type script struct{ source, hash string }
 
+func build(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
+
 type scripts struct {
-	addPlain, add, addAlways, get, small, plan, lease, next, settle, remove, stat, register, permit *script
+	addPlain, add, addAlways, get, small, plan, lease, next, settle, remove, stat, register, permit, writable *script
 }
 
 func newScripts() scripts {
-	build := func(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
 	common := keysLua + commonLua
 	library := common + lineageLua
 	return scripts{
@@ -69,9 +71,11 @@ func newScripts() scripts {
 		next:      build(writesAlways + library + nextLua),
 		settle:    build(writesAlways + library + settleLua),
 		remove:    build(writesAlways + library + removeLua),
-		stat:      build(reads + common + statLua),
+		stat:      build(common + statLua),
 		register:  build(writesAlways + registerLua),
 		permit:    build(reads + permitLua),
+		// Redis refuses this whenever it would refuse any write, but for want of memory.
+		writable: build(writesAlways + "return 0"),
 	}
 }
 
@@ -79,7 +83,12 @@ func newScripts() scripts {
 type call struct {
 	*redis.Cmd
 	script *script // nil for a plain command
+	// once is set on a write whose reply would be wrong if it ran a second time.
+	once bool
 }
+
+// NoRetry keeps go-redis from sending the call again after a lost reply.
+func (c *call) NoRetry() bool { return c.once }
 
 func command(ctx context.Context, args ...any) *call {
 	return &call{Cmd: redis.NewCmd(ctx, args...)}
@@ -99,7 +108,7 @@ func (s *script) head(keys []string, room int) []any {
 }
 
 func (s *script) callWith(ctx context.Context, line []any) *call {
-	return &call{redis.NewCmd(ctx, line...), s}
+	return &call{Cmd: redis.NewCmd(ctx, line...), script: s}
 }
 
 // spellOut replaces a call of a script that the server does not know with one

@@ -11,20 +11,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/redisreplica"
 )
 
 // server holds one master's INFO fields, or as many as it will tell.
-type server map[string]string
-
-func parseInfo(info string) server {
-	fields := server{}
-	for line := range strings.Lines(info) {
-		if name, value, found := strings.Cut(strings.TrimSpace(line), ":"); found {
-			fields[name] = value
-		}
-	}
-	return fields
-}
+type server redisreplica.Info
 
 // inspect asks every master about itself.
 func (c *conn) inspect(ctx context.Context) ([]server, error) {
@@ -51,10 +42,10 @@ func (c *conn) inspect(ctx context.Context) ([]server, error) {
 
 func inspect(ctx context.Context, client redis.UniversalClient) (server, error) {
 	info, err := client.Info(ctx).Result()
-	if err != nil && !redis.IsPermissionError(err) && !redis.HasErrorPrefix(err, "unknown command") {
+	if err != nil && !redisreplica.InfoRefused(err) {
 		return nil, err
 	}
-	found := parseInfo(info)
+	found := server(redisreplica.ParseInfo(info))
 	if found["maxmemory_policy"] == "" {
 		// A server that refuses this too has an empty answer.
 		found["maxmemory_policy"] = client.ConfigGet(ctx, "maxmemory-policy").Val()["maxmemory-policy"]
@@ -75,7 +66,7 @@ func (s server) check(clusterClient, allowEviction bool) error {
 	first, _, _ := strings.Cut(s["redis_version"], ".")
 	major, err := strconv.Atoi(first)
 	switch {
-	case s["redis_mode"] == "sentinel":
+	case redisreplica.Info(s).IsSentinel():
 		return errcode.ConfigInvalid.Errorf("the server is a Sentinel; use redis+sentinel://host:port/master, or a failover client")
 	case err == nil && major < 7:
 		return errcode.ConfigInvalid.Errorf("the server is Redis %s; Parsec needs 7.0 or later", s["redis_version"])
@@ -89,17 +80,30 @@ func (s server) check(clusterClient, allowEviction bool) error {
 	return nil
 }
 
-func warnings(servers []server) []string {
+// warnings asks the masters for the risks to what is stored there. It fails, with
+// the cause, if the one that has key takes no writes.
+func (s *Store) warnings(ctx context.Context, key string) ([]string, error) {
+	if _, err := s.conn.do(ctx, s.scripts.writable.call(ctx, []string{key})); err != nil {
+		return nil, fmt.Errorf("the store cannot be written: %w", err)
+	}
+	servers, err := s.conn.inspect(ctx)
+	return risks(servers, s.config.replicas.Fixed), err
+}
+
+func risks(servers []server, fixedReplicas bool) []string {
 	var found []string
 	for _, s := range servers {
 		if s["aof_enabled"] == "0" {
 			found = append(found, "Redis has no append-only file, so a restart loses the items added since its last snapshot; set appendonly yes")
 		}
+		if s["role"] == "" && s["maxmemory_policy"] != "" && !fixedReplicas {
+			found = append(found, "Redis refuses INFO, so writes cannot wait for its replicas by themselves; allow INFO, or set wait_replicas")
+		}
 		if s.evicts() {
 			found = append(found, fmt.Sprintf("Redis's maxmemory-policy is %s, which may delete whole queues; set it to noeviction", s["maxmemory_policy"]))
 		}
 		if s["maxmemory_policy"] == "" {
-			found = append(found, "Redis hides its settings; make sure that it has an append-only file and does not evict keys")
+			found = append(found, "Redis hides its settings; make sure that it has an append-only file and does not evict keys, and set wait_replicas if it has replicas")
 		}
 	}
 	slices.Sort(found)

@@ -20,8 +20,8 @@ const answerTimeout = 5 * time.Second
 
 // start checks the server and the data, and only then creates what is missing.
 func (s *Store) start(ctx context.Context) error {
-	if c := s.config; c.replicas > 0 && s.conn.readTimeout > 0 && c.waitTimeout >= s.conn.readTimeout {
-		return errcode.ConfigInvalid.Errorf("wait_timeout is %s, and must be below the client's read_timeout of %s", c.waitTimeout, s.conn.readTimeout)
+	if r := s.config.replicas; r.Count > 0 && s.conn.readTimeout > 0 && r.Timeout >= s.conn.readTimeout {
+		return errcode.ConfigInvalid.Errorf("wait_timeout is %s, and must be below the client's read_timeout of %s", r.Timeout, s.conn.readTimeout)
 	}
 	if err := s.checkServers(ctx); err != nil {
 		return err

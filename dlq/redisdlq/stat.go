@@ -8,7 +8,8 @@ import (
 	"github.com/parsec/parsec/dlq"
 )
 
-// Stat implements [dlq.Store]. Only Stat of every sink has warnings.
+// Stat implements [dlq.Store]. Only Stat of every sink has warnings, and
+// only it fails when the server can be read but not written.
 func (s *Store) Stat(ctx context.Context, sink string) (dlq.Stats, error) {
 	if err := s.ready(ctx); err != nil {
 		return dlq.Stats{}, err
@@ -28,7 +29,7 @@ func (s *Store) Stat(ctx context.Context, sink string) (dlq.Stats, error) {
 }
 
 func (s *Store) statOne(ctx context.Context, sink string, stats *dlq.Stats) error {
-	stat, lookUp := s.scripts.stat.call(ctx, s.keys(sink)[:coreKeys]), s.lookUp(ctx, sink)
+	stat, lookUp := s.scripts.stat.call(ctx, s.keys(sink)[:largeKey+1]), s.lookUp(ctx, sink)
 	if err := s.conn.doAll(ctx, stat, lookUp); err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func (s *Store) statAll(ctx context.Context, stats *dlq.Stats) error {
 	sinks := s.registry.sinks()
 	calls := make([]*call, len(sinks))
 	for i, sink := range sinks {
-		calls[i] = s.scripts.stat.call(ctx, s.keys(sink)[:coreKeys])
+		calls[i] = s.scripts.stat.call(ctx, s.keys(sink)[:largeKey+1])
 	}
 	if err := s.conn.doAll(ctx, calls...); err != nil {
 		return err
@@ -72,12 +73,9 @@ func (s *Store) statAll(ctx context.Context, stats *dlq.Stats) error {
 			}
 		}
 	}
-	servers, err := s.conn.inspect(ctx)
-	if err != nil {
-		return err
-	}
-	stats.Warnings = append(stats.Warnings, warnings(servers)...)
-	return nil
+	warnings, err := s.warnings(ctx, s.registry.key)
+	stats.Warnings = append(stats.Warnings, warnings...)
+	return err
 }
 
 // sinkStats reads the reply of lua/stat.lua.
@@ -85,7 +83,7 @@ func sinkStats(sink string, reply []any) dlq.SinkStats {
 	stats := dlq.SinkStats{
 		Name:    sink,
 		Count:   integer(reply[0]),
-		Oldest:  parseTime([]byte(text(reply[1]))),
+		Oldest:  parseTime(text(reply[1])),
 		Trimmed: integer(reply[2]),
 		Hourly:  map[int64]int64{},
 	}

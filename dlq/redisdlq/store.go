@@ -27,7 +27,6 @@ type Store struct {
 	conn     *conn
 	scripts  scripts
 	registry registry
-	replies  sync.Pool // of *rawReply
 	// smallBelow has, by sink, a dlq.ID below which no record is large.
 	smallBelow sync.Map
 	closed     atomic.Bool
@@ -42,7 +41,7 @@ func New(ctx context.Context, client redis.UniversalClient, opts ...Option) (*St
 	if err != nil {
 		return nil, err
 	}
-	conn, err := newConn(client)
+	conn, err := newConn(client, c.replicas)
 	if err != nil {
 		return nil, err
 	}
@@ -50,8 +49,8 @@ func New(ctx context.Context, client redis.UniversalClient, opts ...Option) (*St
 }
 
 // OpenURL opens a store with a client of its own. The URL starts with redis://,
-// redis+sentinel:// or redis+cluster://, or with rediss for TLS. The given
-// options apply after those in the URL.
+// redis+sentinel://, redis+cluster:// or redis+unix://, or with rediss for TLS.
+// The given options apply after those in the URL.
 func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	parsed, err := redisurl.Parse(url)
 	if err != nil {
@@ -66,7 +65,7 @@ func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 		return nil, err
 	}
 	client := parsed.Client()
-	conn, err := newConn(client)
+	conn, err := newConn(client, c.replicas)
 	if err != nil {
 		return nil, errors.Join(err, client.Close())
 	}
@@ -97,7 +96,6 @@ func open(ctx context.Context, conn *conn, c config) (*Store, error) {
 		conn:     conn,
 		scripts:  newScripts(),
 		registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}},
-		replies:  sync.Pool{New: func() any { return new(rawReply) }},
 	}
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(s.failed(ctx, "opening the store", err), s.Close())
@@ -114,6 +112,9 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) location() string {
+	if strings.Contains(s.conn.address, "?") {
+		return s.conn.address + "&prefix=" + s.config.prefix
+	}
 	return s.conn.address + "?prefix=" + s.config.prefix
 }
 
@@ -127,12 +128,14 @@ func (s *Store) ready(ctx context.Context) error {
 
 // failed gives an error its code, its place, and a remedy where one is known.
 func (s *Store) failed(ctx context.Context, doing string, err error) error {
-	code, remedy := errcode.Unavailable, ""
+	code, remedy := errcode.Unavailable, redisurl.TLSRemedy(err)
 	switch {
 	case errcode.Of(err) != "":
 		code = errcode.Of(err)
 	case redis.IsOOMError(err):
 		code, remedy = errcode.Overflow, "; replay or discard some items, or raise maxmemory"
+	case redis.IsReadOnlyError(err):
+		remedy = "; the server is now a replica, so point its address at the master, or use Sentinel"
 	case redis.IsAuthError(err):
 		code, remedy = errcode.ConfigInvalid, "; check the user name and password"
 	case redis.IsPermissionError(err):

@@ -76,7 +76,7 @@ for i = 1, last do
       end
       first, wanted = id, count > 1 and match(id, '%d+%-') .. '*'
     end
-    if large then note_added(id, #ARGV[a + 1], root, families) end
+    if large then note_added(id, ARGV[a], #ARGV[a + 1], root, families) end
   end
 end
 if families then save_families(families) end

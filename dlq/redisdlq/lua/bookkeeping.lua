@@ -21,8 +21,10 @@ local function admit(names, last, holder)
   return lineages, families, refused
 end
 
-local function note_added(id, bytes, root, families)
-  if bytes > 4096 then call('ZADD', large, '0', sortable(id) .. ' ' .. id .. ' ' .. bytes) end
+local function note_added(id, failure, bytes, root, families)
+  if bytes > 4096 then
+    call('ZADD', large, '0', sortable(id) .. ' ' .. id .. ' ' .. bytes .. ' ' .. string.match(failure, '^%S+'))
+  end
   if root then
     table.insert(families[root], id)
     call('HSET', roots, id, root)

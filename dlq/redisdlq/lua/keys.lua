@@ -3,7 +3,7 @@
 --
 -- KEYS[1] stream   the records
 -- KEYS[2] meta     hash: the last id, the cursor of Lease, counters, writers
--- KEYS[3] large    sorted set, by name alone: "<sortable id> <id> <bytes>" of each large record
+-- KEYS[3] large    sorted set, by name alone: "<sortable id> <id> <bytes> <time>" of each large record
 -- KEYS[4] leases   hash: lineage -> "<leases that ran out> <holder>"
 -- KEYS[5] due      sorted set: each lineage ever leased, by the Unix microsecond
 --                  at which its lease or its wait ends
