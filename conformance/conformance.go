@@ -1,4 +1,5 @@
-// Package conformance checks a [dlq.Store] against its contract.
+// Package conformance checks a [dlq.Store] or an outbox.Store against its
+// contract. For an outbox, see [RunOutbox].
 //
 // One call of [Run] from a test applies every case, first to the store alone
 // and then through a [dlq.Queue]. No case is optional. A failure prints the
