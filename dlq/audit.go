@@ -45,6 +45,9 @@ func WithActor(ctx context.Context, actor string) context.Context {
 
 func (q *Queue) audit(ctx context.Context, event AuditEvent, err error) {
 	event.At = time.Now().UTC()
+	if event.Filter != nil {
+		event.Filter = event.Filter.masked()
+	}
 	if event.Actor, _ = ctx.Value(actorKey{}).(string); event.Actor == "" {
 		event.Actor = "user:unknown"
 		if u, err := user.Current(); err == nil {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/parsec/parsec/internal/pattern"
 	"github.com/parsec/parsec/internal/record"
 )
 
@@ -166,7 +165,7 @@ func (n *causeNamer) name(r *Record) string {
 			return seen.key
 		}
 	}
-	n.pattern = pattern.Append(n.pattern[:0], r.Error)
+	n.pattern = appendPattern(n.pattern[:0], r.Error)
 	key, ok := n.byPattern[string(n.pattern)]
 	if !ok {
 		sum := sha256.Sum256(n.pattern)

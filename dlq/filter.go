@@ -2,30 +2,37 @@ package dlq
 
 import (
 	"bytes"
+	"cmp"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/charlievieth/strcase"
+	"github.com/charlievieth/strcase/bytcase"
 
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/internal/tenant"
 )
 
-// Filter selects items. An item must match every field that is set. Text is
-// matched as a substring, in any letter case; credentials are never searched.
+// Filter selects items. An item must match every field that is set.
 type Filter struct {
 	// Since and Until bound At. Since is included, and Until is not.
 	Since  time.Time `json:"since,omitzero"`
 	Until  time.Time `json:"until,omitzero"`
 	Reason Reason    `json:"reason,omitempty"`
-	// Error is looked for in the last error.
+	// Error is looked for in the last error, in any letter case.
 	Error string `json:"error,omitempty"`
-	// Search is looked for in the message id, subject, body, recipient,
-	// headers and last error.
+	// Search is looked for, in any letter case, in the message id, tenant, order
+	// key, subject, body, recipient, headers and last error, but not in credentials.
 	Search string `json:"search,omitempty"`
-	// Recipient is looked for in the recipient's values.
+	// Recipient is the whole of one of the recipient's values, in any letter case.
+	// A * stands for any text. The masked part of a URL is matched only by the
+	// whole URL, with no *.
 	Recipient string `json:"recipient,omitempty"`
 	// Cause is the Key of a Cause.
 	Cause string `json:"cause,omitempty"`
@@ -43,41 +50,75 @@ func (f Filter) IsZero() bool {
 	return f.Since.IsZero() && f.Until.IsZero() && f == Filter{Since: f.Since, Until: f.Until}
 }
 
+// masked returns the filter as the audit trail may show it.
+func (f Filter) masked() *Filter {
+	if shown := secret.URL(f.Recipient); strings.Contains(f.Recipient, "://") && !strings.HasPrefix(shown, f.Recipient) {
+		f.Recipient = shown
+	}
+	return &f
+}
+
 const maxFilterText = 1024
+
+// condition is one field of a Filter that needs the decoded message. The
+// message's fields stand verbatim in a record's Data, so possible can rule out
+// most records before they are decoded.
+type condition struct {
+	possible func(*Record) bool
+	holds    func(*Item) bool
+}
 
 // matcher applies a valid filter. It is not safe for concurrent use.
 type matcher struct {
 	Filter
-	error, search, recipient needle
-	causes                   causeNamer
+	conditions []condition
+	causes     causeNamer
 }
 
-func (f Filter) matcher() (*matcher, error) {
+// normalize checks the filter, and spells its reason and cause as records do.
+func (f *Filter) normalize() (err error) {
 	invalid := errcode.InvalidArgument.Errorf
-	if f.State != "" {
-		return nil, invalid("the state filter is for the outbox; a dead letter has no state, so filter by reason")
-	}
-	err := tenant.Check("tenant", f.Tenant)
-	if err != nil {
-		return nil, err
-	}
 	if f.Reason != "" {
 		if f.Reason, err = attempt.ParseReason(string(f.Reason)); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if f.Cause != "" {
 		if f.Cause = strings.ToLower(strings.TrimSpace(f.Cause)); !isCauseKey(f.Cause) {
-			return nil, invalid("%.64q is not the key of a cause; the list of causes gives them", f.Cause)
+			return invalid("%.64q is not the key of a cause; the list of causes gives them", f.Cause)
 		}
 	}
-	if !f.Since.IsZero() && !f.Until.IsZero() && !f.Since.Before(f.Until) {
-		return nil, invalid("since (%s) must be before until (%s)", f.Since.Format(time.RFC3339), f.Until.Format(time.RFC3339))
+	switch longest := max(len(f.Error), len(f.Search), len(f.Recipient)); {
+	case f.State != "":
+		return invalid("the state filter is for the outbox; a dead letter has no state, so filter by reason")
+	case !f.Since.IsZero() && !f.Until.IsZero() && !f.Since.Before(f.Until):
+		return invalid("since (%s) must be before until (%s)", f.Since.Format(time.RFC3339), f.Until.Format(time.RFC3339))
+	case longest > maxFilterText:
+		return invalid("a filter's text is %d bytes, over the limit of %d", longest, maxFilterText)
+	case !utf8.ValidString(f.Recipient):
+		return invalid("the recipient filter is not UTF-8 text; write * for the other bytes")
+	case strings.HasSuffix(f.Recipient, secret.Mask):
+		// Copied from a list, it would be taken for wildcards and select every URL of its host.
+		return invalid("the recipient %.140q is masked; give the whole URL or a tenant, or end it in one * for every URL of that host", f.Recipient)
 	}
-	if n := max(len(f.Error), len(f.Search), len(f.Recipient)); n > maxFilterText {
-		return nil, invalid("a filter's text is %d bytes, over the limit of %d", n, maxFilterText)
+	return tenant.Check("tenant", f.Tenant)
+}
+
+func (f Filter) matcher() (*matcher, error) {
+	if err := f.normalize(); err != nil {
+		return nil, err
 	}
-	return &matcher{Filter: f, error: newNeedle(f.Error), search: newNeedle(f.Search), recipient: newNeedle(f.Recipient)}, nil
+	m := &matcher{Filter: f}
+	add := func(text string, build func(string) condition) {
+		if text != "" {
+			m.conditions = append(m.conditions, build(text))
+		}
+	}
+	add(f.MessageID, hasMessageID)
+	add(f.Tenant, hasTenant)
+	add(f.Recipient, hasRecipient)
+	add(f.Search, hasText)
+	return m, nil
 }
 
 func (m *matcher) match(r *Record) bool {
@@ -85,78 +126,84 @@ func (m *matcher) match(r *Record) bool {
 	case !m.Since.IsZero() && r.At.Before(m.Since),
 		!m.Until.IsZero() && !r.At.Before(m.Until),
 		m.Reason != "" && r.Reason != m.Reason,
-		!m.error.inText(r.Error),
-		m.Cause != "" && m.causes.name(r) != m.Cause:
+		m.Error != "" && !strcase.Contains(r.Error, m.Error),
+		m.Cause != "" && m.causes.name(r) != m.Cause,
+		slices.ContainsFunc(m.conditions, func(c condition) bool { return !c.possible(r) }):
 		return false
-	case m.Search == "" && m.Recipient == "" && m.Tenant == "" && m.MessageID == "":
+	case len(m.conditions) == 0:
 		return true
-	}
-	// Every field stands verbatim in Data, so most records need no decoding.
-	inError := m.search.inText(r.Error)
-	if !m.recipient.in(r.Data) || !inError && !m.search.in(r.Data) {
-		return false
 	}
 	item := r.item()
-	if m.Tenant != "" && !tenant.Matches(&item.Message, m.Tenant) || m.MessageID != "" && item.Message.ID != m.MessageID {
-		return false
+	return !slices.ContainsFunc(m.conditions, func(c condition) bool { return !c.holds(&item) })
+}
+
+func hasMessageID(id string) condition {
+	encoded := record.AppendString(nil, id)
+	return condition{
+		possible: func(r *Record) bool { return bytes.Contains(r.Data, encoded) },
+		holds:    func(it *Item) bool { return it.Message.ID == id },
 	}
-	item.mask()
-	return (m.Recipient == "" || m.recipient.inValues(item.Recipient)) &&
-		(inError || m.search.inText(item.Message.ID) || m.search.inText(item.Subject) || m.search.in(item.Body) ||
-			m.search.inValues(item.Recipient) || m.search.inValues(item.Headers))
 }
 
-// needle finds text in any letter case. The empty needle is in everything.
-type needle struct {
-	lower []byte
-	ascii bool
-	buf   []byte
-}
-
-func newNeedle(text string) needle {
-	return needle{lower: bytes.ToLower([]byte(text)), ascii: utf8.RuneCountInString(text) == len(text) && utf8.ValidString(text)}
-}
-
-func (n *needle) inValues(m map[string]string) bool {
-	for _, value := range m {
-		if n.inText(strings.TrimSuffix(value, secret.Mask)) {
-			return true
-		}
+func hasTenant(name string) condition {
+	// A record holds the name itself, or what the name was made from.
+	encoded, source := record.AppendString(nil, name), []byte(tenantSource(name))
+	return condition{
+		possible: func(r *Record) bool { return bytes.Contains(r.Data, encoded) || bytcase.Contains(r.Data, source) },
+		holds:    func(it *Item) bool { return tenant.Matches(&it.Message, name) },
 	}
-	return false
 }
 
-func (n *needle) inText(text string) bool {
-	if len(n.lower) == 0 {
-		return true
+// tenantSource returns text, perhaps empty, that is in every recipient from which
+// package tenant would make this name.
+func tenantSource(name string) string {
+	pieces := strings.FieldsFunc(name, func(r rune) bool { return r == '=' || r == ',' || r == '%' || r >= utf8.RuneSelf })
+	if len(pieces) == 0 {
+		return ""
 	}
-	n.buf = append(n.buf[:0], text...)
-	return n.in(n.buf)
+	// What follows # is a digest. Outside ASCII, a host may have been percent-encoded.
+	source, _, _ := strings.Cut(pieces[len(pieces)-1], "#")
+	return source
 }
 
-func (n *needle) in(text []byte) bool {
-	if len(n.lower) == 0 {
-		return true
-	}
-	// Jumping between first letters is fast, until text is full of near misses.
-	const maxMisses = 64
-	if n.ascii {
-		misses := 0
-		for _, first := range [2]byte{n.lower[0], byte(unicode.ToUpper(rune(n.lower[0])))} {
-			for rest := text; misses <= maxMisses; misses++ {
-				at := bytes.IndexByte(rest, first)
-				if at < 0 || len(rest)-at < len(n.lower) {
-					break
+func hasRecipient(pattern string) condition {
+	pieces := strings.Split(pattern, "*")
+	longest := []byte(slices.MaxFunc(pieces, func(a, b string) int { return cmp.Compare(len(a), len(b)) }))
+	whole := regexp.MustCompile(`(?is)^` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`) + `$`)
+	return condition{
+		possible: func(r *Record) bool { return bytcase.Contains(r.Data, longest) },
+		holds: func(it *Item) bool {
+			for key, value := range it.Recipient {
+				if key == secret.RecipientURL && len(pieces) > 1 {
+					value = secret.URL(value) // or wildcards could find out the secret a letter at a time
 				}
-				if bytes.EqualFold(rest[at:at+len(n.lower)], n.lower) {
+				if whole.MatchString(value) {
 					return true
 				}
-				rest = rest[at+1:]
+			}
+			return false
+		},
+	}
+}
+
+func hasText(text string) condition {
+	asBytes := []byte(text)
+	in := func(field string) bool { return strcase.Contains(field, text) }
+	inValues := func(m map[string]string) bool {
+		for _, value := range m {
+			if in(strings.TrimSuffix(value, secret.Mask)) {
+				return true
 			}
 		}
-		if misses <= maxMisses {
-			return false
-		}
+		return false
 	}
-	return bytes.Contains(bytes.ToLower(text), n.lower)
+	return condition{
+		possible: func(r *Record) bool { return in(r.Error) || bytcase.Contains(r.Data, asBytes) },
+		holds: func(it *Item) bool {
+			shown := *it
+			shown.mask()
+			return in(it.LastError) || in(it.Message.ID) || in(it.Tenant) || in(it.OrderKey) || in(it.Subject) ||
+				bytcase.Contains(it.Body, asBytes) || inValues(shown.Recipient) || inValues(shown.Headers)
+		},
+	}
 }

@@ -11,15 +11,15 @@ import (
 	"unicode/utf8"
 
 	"github.com/parsec/parsec/internal/attempt"
+	"github.com/parsec/parsec/internal/base64field"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/record"
-	"github.com/parsec/parsec/internal/twin"
 	"github.com/parsec/parsec/internal/when"
 	"github.com/parsec/parsec/retrier"
 )
 
 // itemJSON is an Item as JSON spells it. A message field that is not UTF-8
-// moves to its _base64 twin.
+// moves to <field>_base64.
 type itemJSON struct {
 	ID               string            `json:"id"`
 	Sink             string            `json:"sink"`
@@ -160,12 +160,12 @@ func decodeStrictly(data []byte) (j itemJSON, err error) {
 }
 
 func textOrBytes(s string) (*string, []byte) {
-	text, encoded := twin.Split(s)
-	return twin.Unless(encoded, text), encoded
+	text, encoded := base64field.Split(s)
+	return base64field.Unless(encoded, text), encoded
 }
 
 func mapOrBytes(m map[string]string) (map[string]string, map[string][]byte) {
-	text, encoded := twin.SplitMap(m)
+	text, encoded := base64field.SplitMap(m)
 	if encoded != nil {
 		return nil, encoded
 	}
@@ -173,7 +173,7 @@ func mapOrBytes(m map[string]string) (map[string]string, map[string][]byte) {
 }
 
 // fieldReader reads an item's fields, and keeps the first error.
-type fieldReader struct{ twin.Joiner }
+type fieldReader struct{ base64field.Joiner }
 
 func (r *fieldReader) text(name string, plain *string, encoded []byte) string {
 	if plain == nil {

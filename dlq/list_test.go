@@ -38,7 +38,7 @@ func TestFilters(t *testing.T) {
 		time.Sleep(time.Hour)
 		f.parkWith(sink.Message{ID: "c", Headers: map[string]string{"X-Tenant": "acme"}}, retrier.Exhausted, "timeout again")
 		for want, filters := range map[string][]dlq.Filter{
-			"a":   {{Until: second}, {Recipient: "ada@"}, {Search: "INVOICE"}, {Recipient: "ada", Search: "timeout"}},
+			"a":   {{Until: second}, {Recipient: "ada@*"}, {Search: "INVOICE"}, {Recipient: "ada*", Search: "timeout"}},
 			"b":   {{Reason: "Terminal"}, {Search: "needle"}, {Search: "ärger"}, {Since: second, Until: second.Add(1)}},
 			"c":   {{Search: "acme"}, {Error: "timeout", Since: second}},
 			"c a": {{Error: "TIMEOUT"}},

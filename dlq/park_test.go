@@ -127,7 +127,7 @@ func TestCredentialsShowOnlyInExportAndReplay(t *testing.T) {
 		equal(t, secret+" searched", must(f.Count(t.Context(), "orders", dlq.Filter{Search: secret})), 0)
 		equal(t, secret+" searched as a recipient", must(f.Count(t.Context(), "orders", dlq.Filter{Recipient: secret})), 0)
 	}
-	equal(t, "the host is searched", must(f.Count(t.Context(), "orders", dlq.Filter{Recipient: "hooks.example"})), 2)
+	equal(t, "the host is searched", must(f.Count(t.Context(), "orders", dlq.Filter{Recipient: "*hooks.example*"})), 2)
 	equal(t, "hook calls", len(hooked), 2)
 	equal(t, "replayed header", f.sent[0].Headers["authorization"], "Bearer tokensecret")
 	equal(t, "the caller's own message", m.Recipient["url"], url)

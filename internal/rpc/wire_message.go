@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/base64field"
 	"github.com/parsec/parsec/internal/service"
-	"github.com/parsec/parsec/internal/twin"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -28,10 +28,10 @@ type content interface {
 	GetHeadersBase64() map[string][]byte
 }
 
-func messageFromWire(c content, id string, idTwin []byte) (sink.Message, error) {
-	var j twin.Joiner
+func messageFromWire(c content, id string, idBase64 []byte) (sink.Message, error) {
+	var j base64field.Joiner
 	m := sink.Message{
-		ID:        j.Text("message_id", id, idTwin),
+		ID:        j.Text("message_id", id, idBase64),
 		Subject:   j.Text("subject", c.GetSubject(), c.GetSubjectBase64()),
 		Recipient: j.Map("recipient", c.GetRecipient(), c.GetRecipientBase64()),
 		Headers:   j.Map("headers", c.GetHeaders(), c.GetHeadersBase64()),
@@ -42,11 +42,11 @@ func messageFromWire(c content, id string, idTwin []byte) (sink.Message, error) 
 
 func messageToWire(m sink.Message) *pb.PublishRequest {
 	w := &pb.PublishRequest{}
-	w.MessageId, w.MessageIdBase64 = twin.Split(m.ID)
-	w.Subject, w.SubjectBase64 = twin.Split(m.Subject)
-	w.Body, w.BodyBase64 = twin.Split(string(m.Body))
-	w.Recipient, w.RecipientBase64 = twin.SplitMap(m.Recipient)
-	w.Headers, w.HeadersBase64 = twin.SplitMap(m.Headers)
+	w.MessageId, w.MessageIdBase64 = base64field.Split(m.ID)
+	w.Subject, w.SubjectBase64 = base64field.Split(m.Subject)
+	w.Body, w.BodyBase64 = base64field.Split(string(m.Body))
+	w.Recipient, w.RecipientBase64 = base64field.SplitMap(m.Recipient)
+	w.Headers, w.HeadersBase64 = base64field.SplitMap(m.Headers)
 	return w
 }
 
@@ -54,9 +54,9 @@ func itemToWire(it *dlq.Item) *pb.Item {
 	m := messageToWire(it.Message)
 	w := &pb.Item{
 		Id: it.ID, Sink: it.Sink, At: it.At.Format(time.RFC3339Nano),
-		MessageId: twin.Unless(m.MessageIdBase64, m.MessageId), MessageIdBase64: m.MessageIdBase64,
-		Subject: twin.Unless(m.SubjectBase64, m.Subject), SubjectBase64: m.SubjectBase64,
-		Body: twin.Unless(m.BodyBase64, m.Body), BodyBase64: m.BodyBase64,
+		MessageId: base64field.Unless(m.MessageIdBase64, m.MessageId), MessageIdBase64: m.MessageIdBase64,
+		Subject: base64field.Unless(m.SubjectBase64, m.Subject), SubjectBase64: m.SubjectBase64,
+		Body: base64field.Unless(m.BodyBase64, m.Body), BodyBase64: m.BodyBase64,
 		Recipient: m.Recipient, RecipientBase64: m.RecipientBase64, Headers: m.Headers, HeadersBase64: m.HeadersBase64,
 		Attempts: int64(it.Attempts), Reason: validText(string(it.Reason)), LastError: validText(it.LastError),
 		ReplayOf: it.ReplayOf, Rounds: int64(it.Rounds), LineageDiscarded: it.LineageDiscarded,
@@ -114,8 +114,8 @@ func editToWire(p *dlq.Patch) *pb.Edit {
 		return nil
 	}
 	w := &pb.Edit{RemoveRecipient: p.RemoveRecipient, RemoveHeaders: p.RemoveHeaders}
-	w.Recipient, w.RecipientBase64 = twin.SplitMap(p.Recipient)
-	w.Headers, w.HeadersBase64 = twin.SplitMap(p.Headers)
+	w.Recipient, w.RecipientBase64 = base64field.SplitMap(p.Recipient)
+	w.Headers, w.HeadersBase64 = base64field.SplitMap(p.Headers)
 	// An empty slice that is not nil says "set it to nothing".
 	if p.Subject != nil {
 		w.SubjectBase64 = append([]byte{}, *p.Subject...)

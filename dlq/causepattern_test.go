@@ -1,10 +1,6 @@
-package pattern_test
+package dlq
 
-import (
-	"testing"
-
-	"github.com/parsec/parsec/internal/pattern"
-)
+import "testing"
 
 // Each group is one fault. Its texts must share a pattern that no other group has.
 var faults = [][]string{
@@ -34,13 +30,13 @@ var faults = [][]string{
 func TestOneFaultIsOnePattern(t *testing.T) {
 	owner := map[string]string{}
 	for _, texts := range faults {
-		first := string(pattern.Append(nil, texts[0]))
+		first := string(appendPattern(nil, texts[0]))
 		if other, taken := owner[first]; taken {
 			t.Errorf("%q and %q are both %q", texts[0], other, first)
 		}
 		owner[first] = texts[0]
 		for _, text := range texts[1:] {
-			if got := string(pattern.Append(nil, text)); got != first {
+			if got := string(appendPattern(nil, text)); got != first {
 				t.Errorf("%q is %q, but %q is %q", texts[0], first, text, got)
 			}
 		}
@@ -52,7 +48,7 @@ func FuzzAppend(f *testing.F) {
 		f.Add(texts[0])
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		if got := pattern.Append(nil, text); len(got) > len(text) {
+		if got := appendPattern(nil, text); len(got) > len(text) {
 			t.Errorf("%q grew to %q", text, got)
 		}
 	})

@@ -1,4 +1,4 @@
-package pattern
+package dlq
 
 import (
 	"net/http"

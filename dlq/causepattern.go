@@ -1,12 +1,11 @@
-// Package pattern takes the changing parts out of an error's text, so that all
-// errors from one fault read alike.
-package pattern
+package dlq
 
 import "strings"
 
-// Append appends the pattern of text to dst. Ids, numbers, addresses, paths and
-// times become "#". Words and the status code stay.
-func Append(dst []byte, text string) []byte {
+// appendPattern appends an error's text to dst without its changing parts, so that
+// all errors from one fault read alike. Ids, numbers, addresses, paths and times
+// become "#". Words and the status code stay.
+func appendPattern(dst []byte, text string) []byte {
 	var (
 		previous  string
 		sure      bool // a status code was found beyond doubt
