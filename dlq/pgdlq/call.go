@@ -38,7 +38,7 @@ func encode(types *pgtype.Map, args []arg) (oids []uint32, values [][]byte, err 
 // withConn runs use on a pooled connection. A server's restart breaks every idle
 // connection, and all calls are safe to repeat, so if the connection turns out
 // to be broken it tries the others, and then a new one.
-func (s *Store) withConn(ctx context.Context, action string, use func(context.Context, *pgx.Conn) error) error {
+func (s *client) withConn(ctx context.Context, action string, use func(context.Context, *pgx.Conn) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (s *Store) withConn(ctx context.Context, action string, use func(context.Co
 // query runs one unnamed statement in one round trip, with binary values both
 // ways, whatever query mode the pool has. It may call read more than once, so
 // read must start afresh each time.
-func (s *Store) query(ctx context.Context, action, sql string, args []arg, read func(pgx.Rows, *pgtype.Map) error) error {
+func (s *client) query(ctx context.Context, action, sql string, args []arg, read func(pgx.Rows, *pgtype.Map) error) error {
 	return s.withConn(ctx, action, func(ctx context.Context, conn *pgx.Conn) error {
 		oids, values, err := encode(conn.TypeMap(), args)
 		if err != nil {
@@ -100,7 +100,7 @@ func (s *Store) query(ctx context.Context, action, sql string, args []arg, read 
 }
 
 // queryRow is query for a statement that returns one row.
-func (s *Store) queryRow(ctx context.Context, action, sql string, args []arg, into ...any) error {
+func (s *client) queryRow(ctx context.Context, action, sql string, args []arg, into ...any) error {
 	return s.query(ctx, action, sql, args, func(rows pgx.Rows, _ *pgtype.Map) error {
 		if !rows.Next() {
 			return pgx.ErrNoRows

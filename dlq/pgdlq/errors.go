@@ -4,14 +4,15 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
 	"github.com/parsec/parsec/internal/errcode"
 )
 
 // The SQLSTATE codes that the store tells apart.
 const (
 	invalidParameter      = "22023"
+	readOnlyTransaction   = "25006"
+	unknownSchema         = "3F000"
+	undefinedFunction     = "42883"
 	unknownStatement      = "26000"
 	invalidAuthorization  = "28000"
 	invalidPassword       = "28P01"
@@ -25,15 +26,21 @@ const (
 	diskFull              = "53100"
 )
 
+// serverError is an error from Postgres, through pgx or another driver.
+type serverError interface {
+	error
+	SQLState() string
+}
+
 func sqlState(err error) string {
-	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return pgErr.Code
+	if fromServer, ok := errors.AsType[serverError](err); ok {
+		return fromServer.SQLState()
 	}
 	return ""
 }
 
 // failure gives a driver's error its code, and says what was being done where.
-func (s *Store) failure(action string, err error) error {
+func (s *client) failure(action string, err error) error {
 	code := errcode.Unavailable
 	switch sqlState(err) {
 	case diskFull:

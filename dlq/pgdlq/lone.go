@@ -33,7 +33,7 @@ type lonePath struct {
 }
 
 func newLonePath(s schema) *lonePath {
-	sql := s.expand(addLoneSQL)
+	sql := dlqLayout(s).expand(addLoneSQL)
 	return &lonePath{name: fmt.Sprintf("parsec_%.12x", sha256.Sum256([]byte(sql))), sql: sql}
 }
 

@@ -18,6 +18,8 @@ const (
 	oldestServer = 14
 	// firstContact bounds the first query, also on a pool with no connect timeout.
 	firstContact = 15 * time.Second
+
+	runTheScript = "have an administrator run the SQL that `parsec dlq schema` prints"
 )
 
 var (
@@ -27,26 +29,29 @@ var (
 	formatSQL string
 )
 
+// format is what a schema records of the store in it. It is zero if there is none.
+type format struct {
+	version, revision int
+	identity          string
+}
+
+func (f format) isCurrent(l layout) bool { return f.version == l.version && f.revision >= l.revision }
+
 // prepare checks the server and the schema, and migrates the schema if it is behind.
-func (s *Store) prepare(ctx context.Context, mustExist bool) error {
-	exists, err := s.inspect(ctx)
+func (s *Store) prepare(ctx context.Context) error {
+	found, err := s.findFormat(ctx)
 	if err != nil {
 		return err
 	}
-	version := 0
-	switch {
-	case exists:
-		if version, err = s.readFormat(ctx); err != nil {
-			return err
-		}
-	case mustExist:
+	if found.version == 0 && s.mustExist {
 		return errcode.ConfigInvalid.Errorf("%w at %s; check the database and the schema", errcode.NoStore, s.location)
 	}
-	if version < formatVersion {
-		if err := s.migrate(ctx); err != nil {
-			return err
-		}
-		if _, err := s.readFormat(ctx); err != nil {
+	if !found.isCurrent(s.layout) {
+		// Every revision of the DLQ's routines takes the same calls, so a role
+		// that may not replace them uses those that are there.
+		if migrated, err := s.migrate(ctx); err == nil {
+			found = migrated
+		} else if found.version < s.version || !mayNotMigrate(err) {
 			return err
 		}
 	}
@@ -54,19 +59,28 @@ func (s *Store) prepare(ctx context.Context, mustExist bool) error {
 	if err != nil {
 		return err
 	}
-	if reasons := risks.unwritable(); len(reasons) > 0 && !mustExist {
+	s.identity = found.identity
+	if reasons := risks.unwritable(); len(reasons) > 0 && !s.mustExist {
 		return errcode.ConfigInvalid.Errorf("%s: %s", s.location, strings.Join(reasons, "; "))
 	}
 	return nil
 }
 
+func (s *client) findFormat(ctx context.Context) (format, error) {
+	exists, err := s.inspect(ctx)
+	if !exists {
+		return format{}, err
+	}
+	return s.readFormat(ctx)
+}
+
 // inspect refuses a server that cannot hold a store, and reports whether the schema has one.
-func (s *Store) inspect(ctx context.Context) (exists bool, err error) {
+func (s *client) inspect(ctx context.Context) (exists bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, firstContact)
 	defer cancel()
 	var server int
 	var encoding string
-	err = s.queryRow(ctx, "connect", inspectSQL, []arg{{pgtype.TextOID, string(s.schema)}}, &server, &encoding, &exists)
+	err = s.queryRow(ctx, "connect", inspectSQL, []arg{{pgtype.TextOID, string(s.schema)}, {pgtype.TextOID, s.formatTable}}, &server, &encoding, &exists)
 	switch {
 	case err != nil:
 		return false, err
@@ -78,23 +92,23 @@ func (s *Store) inspect(ctx context.Context) (exists bool, err error) {
 	return exists, nil
 }
 
-// readFormat learns the store's identity, and returns its version unless that is too new.
-func (s *Store) readFormat(ctx context.Context) (version int, err error) {
-	err = s.queryRow(ctx, "read the format version", s.schema.expand(formatSQL), nil, &version, &s.identity)
+// readFormat refuses a format that is too new.
+func (s *client) readFormat(ctx context.Context) (f format, err error) {
+	err = s.queryRow(ctx, "read the format version", s.expand(formatSQL), nil, &f.version, &f.revision, &f.identity)
 	_, unreadable := errors.AsType[pgx.ScanArgError](err)
 	switch {
 	case unreadable || errors.Is(err, pgx.ErrNoRows) || sqlState(err) == undefinedColumn:
-		return 0, errcode.ConfigInvalid.Errorf("the table parsec_format at %s is not Parsec's; choose another schema", s.location)
-	case err == nil && version > formatVersion:
-		return 0, errcode.ConfigInvalid.Errorf("%s has format version %d, and this Parsec reads up to %d; upgrade Parsec", s.location, version, formatVersion)
+		return f, errcode.ConfigInvalid.Errorf("the table %s at %s is not Parsec's; choose another schema", s.formatTable, s.location)
+	case err == nil && f.version > s.version:
+		return f, errcode.ConfigInvalid.Errorf("%s has format version %d, and this Parsec reads up to %d; upgrade Parsec", s.location, f.version, s.version)
 	}
-	return version, err
+	return f, err
 }
 
-func (s *Store) migrate(ctx context.Context) error {
-	migration, err := s.schema.migration()
+func (s *client) migrate(ctx context.Context) (format, error) {
+	migration, err := s.migration()
 	if err != nil {
-		return err
+		return format{}, err
 	}
 	// One message is one transaction, which must see what the last to migrate committed.
 	err = s.withConn(ctx, "create the tables", func(ctx context.Context, conn *pgx.Conn) error {
@@ -102,9 +116,17 @@ func (s *Store) migrate(ctx context.Context) error {
 	})
 	switch sqlState(err) {
 	case insufficientPrivilege:
-		return errcode.ConfigInvalid.Errorf("%w; have an administrator run the SQL that `parsec dlq schema` prints", err)
+		return format{}, errcode.ConfigInvalid.Errorf("%w; %s", err, runTheScript)
 	case duplicateTable, duplicateObject, duplicateFunction:
-		return errcode.ConfigInvalid.Errorf("%w; it is not Parsec's, so choose another schema", err)
+		return format{}, errcode.ConfigInvalid.Errorf("%w; it is not Parsec's, so choose another schema", err)
 	}
-	return err
+	if err != nil {
+		return format{}, err
+	}
+	return s.readFormat(ctx)
+}
+
+// mayNotMigrate reports whether migrate failed for want of a right, or on a standby.
+func mayNotMigrate(err error) bool {
+	return sqlState(err) == insufficientPrivilege || sqlState(err) == readOnlyTransaction
 }

@@ -56,8 +56,8 @@ type risks struct {
 	noFsync, asyncCommit, noAutovacuum, readOnly, lacksRights bool
 }
 
-func (s *Store) risks(ctx context.Context) (r risks, err error) {
-	err = s.queryRow(ctx, "check settings and rights", risksSQL, []arg{{pgtype.TextOID, string(s.schema)}},
+func (s *client) risks(ctx context.Context) (r risks, err error) {
+	err = s.queryRow(ctx, "check settings and rights", risksSQL, []arg{{pgtype.TextOID, string(s.schema)}, {pgtype.TextArrayOID, s.tables}},
 		&r.noFsync, &r.asyncCommit, &r.noAutovacuum, &r.readOnly, &r.lacksRights)
 	return r, err
 }

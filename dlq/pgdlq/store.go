@@ -1,5 +1,5 @@
-// Package pgdlq is a dlq.Store in PostgreSQL 14 or later, for any number of
-// processes. It creates and migrates its own tables in one schema, and works
+// Package pgdlq is a dlq.Store and an outbox in PostgreSQL 14 or later, for any number of
+// processes. It creates and migrates its own tables in two schemas, and works
 // behind PgBouncer in transaction mode.
 //
 // Every write is one statement that commits before the server replies, so a
@@ -8,10 +8,6 @@ package pgdlq
 
 import (
 	"context"
-	"net"
-	"net/url"
-	"strconv"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -21,13 +17,10 @@ import (
 
 // Store keeps records in one Postgres schema.
 type Store struct {
-	pool      *pool
-	schema    schema
+	*client
 	retention dlq.Retention
-	location  string
 	identity  string
 	lone      *lonePath
-	closed    atomic.Bool
 }
 
 var _ dlq.Store = (*Store)(nil)
@@ -63,32 +56,29 @@ func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	return open(ctx, own, set)
 }
 
-// Format1Outbox opens the sibling store in the schema "<schema>_outbox", and creates it
-// if it is missing. It has this store's capacity and never trims. The two share
-// their connections, and either may be closed first.
+// Format1Outbox opens the outbox of format 1, which is a second store in the
+// schema "<schema>_outbox", and creates it if it is missing. It has this store's
+// capacity and never trims. The two share their connections, and either may be
+// closed first.
 func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
-	if s.closed.Load() {
-		return nil, s.errClosed()
-	}
-	outbox := s.schema.outbox()
-	if err := outbox.validate(maxIdentifier); err != nil {
+	name, err := s.outboxSchema()
+	if err != nil {
 		return nil, err
 	}
-	return open(ctx, s.pool, settings{schema: outbox, retention: dlq.Retention{Capacity: s.retention.Capacity}})
+	return open(ctx, s.pool, settings{schema: name, retention: dlq.Retention{Capacity: s.retention.Capacity}})
+}
+
+func (s *Store) outboxSchema() (schema, error) {
+	if s.closed.Load() {
+		return "", s.errClosed()
+	}
+	return s.schema.outbox(), s.schema.outbox().validate(maxIdentifier)
 }
 
 func open(ctx context.Context, p *pool, set settings) (*Store, error) {
-	config := p.Config().ConnConfig
-	location := url.URL{
-		Scheme:   "postgres",
-		Host:     net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))),
-		Path:     "/" + config.Database,
-		RawQuery: "schema=" + url.PathEscape(string(set.schema)),
-	}
-	s := &Store{pool: p, schema: set.schema, retention: set.retention, location: location.String(), lone: newLonePath(set.schema)}
-	p.retain()
-	if err := s.prepare(ctx, set.mustExist); err != nil {
-		p.release()
+	s := &Store{client: newClient(p, dlqLayout(set.schema), set.mustExist), retention: set.retention, lone: newLonePath(set.schema)}
+	if err := s.prepare(ctx); err != nil {
+		s.close()
 		return nil, err
 	}
 	return s, nil
@@ -97,12 +87,6 @@ func open(ctx context.Context, p *pool, set settings) (*Store, error) {
 // Close implements dlq.Store. A pool that OpenURL made closes with the last
 // store that uses it.
 func (s *Store) Close() error {
-	if !s.closed.Swap(true) {
-		s.pool.release()
-	}
+	s.close()
 	return nil
-}
-
-func (s *Store) errClosed() error {
-	return errcode.Unavailable.Errorf("the store %s is closed", s.location)
 }

@@ -8,7 +8,7 @@
 --   _sink, _first_key      record i, from 0, has the key _first_key + i
 --   _taken                 how many records fitted
 --   _skipped               the places, from 1, of those whose lineage _holder does not hold
-CREATE PROCEDURE @schema@.add_records(
+CREATE OR REPLACE PROCEDURE @schema@.add_records(
   _name text, _writer text, _seq bigint, _holder text, _capacity bigint, _max_len bigint, _lineage_sink integer,
   _at timestamptz[], _attempts integer[], _reason text[], _error text[], _lineage bigint[], _data bytea[],
   OUT _sink integer, OUT _first_key bigint, OUT _taken integer, OUT _skipped integer[])

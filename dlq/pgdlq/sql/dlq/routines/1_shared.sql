@@ -8,14 +8,14 @@
 
 -- Plans outlive the table sizes they were made for: a queue is empty one minute
 -- and huge the next. This pins them to indexes until the transaction ends.
-CREATE FUNCTION @schema@.use_indexes() RETURNS text LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION @schema@.use_indexes() RETURNS text LANGUAGE sql AS $$
   SELECT set_config('enable_seqscan', 'off', true) || set_config('enable_bitmapscan', 'off', true)
       || set_config('jit', 'off', true) || set_config('plan_cache_mode', 'force_generic_plan', true)
 $$;
 
 -- Takes a sink's lock and returns its row, which is all NULL for a new sink.
 -- The lock is advisory because a row lock would make every idle poll a write.
-CREATE FUNCTION @schema@.lock_sink(_name text, OUT _s @schema@.sinks) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.lock_sink(_name text, OUT _s @schema@.sinks) LANGUAGE plpgsql AS $$
 DECLARE
   _unused text := @schema@.use_indexes() || pg_advisory_xact_lock(hashtextextended(_name, @salt@))::text;
 BEGIN
@@ -25,7 +25,7 @@ $$;
 
 -- Follows the commit of a call that began at the given time. Inside a procedure,
 -- statement_timeout also ends the wait for a synchronous standby, with only a warning.
-CREATE FUNCTION @schema@.confirm_commit(_began timestamptz) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.confirm_commit(_began timestamptz) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
   IF clock_timestamp() - _began >= current_setting('statement_timeout')::interval THEN
     RAISE query_canceled USING MESSAGE = 'statement_timeout passed during the commit, so a synchronous standby may not have it';
@@ -35,7 +35,7 @@ $$;
 
 -- Deletes records of a locked sink, and the state of lineages that this ends.
 -- Returns the sink's row with a new count and head, for the caller to save.
-CREATE FUNCTION @schema@.drop_records(INOUT _s @schema@.sinks, _keys bigint[]) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.drop_records(INOUT _s @schema@.sinks, _keys bigint[]) LANGUAGE plpgsql AS $$
 DECLARE
   _roots bigint[];
   _later bigint[]; -- roots whose first record may remain
@@ -63,7 +63,7 @@ END
 $$;
 
 -- Of ids given as sink numbers and keys, the keys that belong to one sink, in order.
-CREATE FUNCTION @schema@.keys_of(_sink integer, _sinks integer[], _keys bigint[]) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION @schema@.keys_of(_sink integer, _sinks integer[], _keys bigint[]) RETURNS bigint[]
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
   RETURN ARRAY(SELECT k FROM unnest(_sinks, _keys) AS id (s, k) WHERE s = _sink);

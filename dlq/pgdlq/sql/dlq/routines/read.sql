@@ -2,7 +2,7 @@
 
 -- get_entries returns the records that exist, in the order asked.
 --   _sinks, _keys    the ids
-CREATE FUNCTION @schema@.get_entries(_sinks integer[], _keys bigint[]) RETURNS SETOF @schema@.entry
+CREATE OR REPLACE FUNCTION @schema@.get_entries(_sinks integer[], _keys bigint[]) RETURNS SETOF @schema@.entry
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   PERFORM @schema@.use_indexes();
@@ -18,7 +18,7 @@ $$;
 --   _after_ms, _after_n, _before_ms, _before_n    the bounds, which need not be ids of this sink
 --   _limit, _max_bytes                            when to stop; a body past them is never read
 --   _notes                                        whether to fill in notes
-CREATE FUNCTION @schema@.scan_records(
+CREATE OR REPLACE FUNCTION @schema@.scan_records(
   _name text, _after_ms bigint, _after_n bigint, _before_ms bigint, _before_n bigint,
   _reverse boolean, _limit integer, _max_bytes bigint, _notes boolean) RETURNS SETOF @schema@.entry
 LANGUAGE plpgsql STABLE AS $$
@@ -55,7 +55,7 @@ END
 $$;
 
 -- stat_sinks describes one sink or, given '', all of them.
-CREATE FUNCTION @schema@.stat_sinks(_name text)
+CREATE OR REPLACE FUNCTION @schema@.stat_sinks(_name text)
 RETURNS TABLE (_sink_name text, _count bigint, _trimmed bigint, _oldest timestamptz, _first_hour integer, _hourly integer[])
 LANGUAGE plpgsql STABLE AS $$
 BEGIN

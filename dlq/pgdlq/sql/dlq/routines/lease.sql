@@ -4,7 +4,7 @@
 --   _next, _max_bytes    otherwise, how many to take at most
 -- Returns
 --   _grants              an entry for each record, in binary; data is filled in only for _next
-CREATE PROCEDURE @schema@.lease_lineages(
+CREATE OR REPLACE PROCEDURE @schema@.lease_lineages(
   _name text, _holder text, _ttl interval, _sinks integer[], _keys bigint[], _next integer, _max_bytes bigint,
   OUT _grants bytea[])
 LANGUAGE plpgsql AS $$
@@ -92,7 +92,7 @@ $$;
 --   _note             for each, its new note, or NULL to keep the old
 -- Returns
 --   _lost             the places, from 1, of the lineages that _holder does not have
-CREATE PROCEDURE @schema@.settle_leases(
+CREATE OR REPLACE PROCEDURE @schema@.settle_leases(
   _name text, _holder text, _sinks integer[], _roots bigint[], _release boolean[], _for interval[], _note bytea[],
   OUT _lost integer[])
 LANGUAGE plpgsql AS $$

@@ -1,7 +1,7 @@
 -- remove_records deletes records of one sink.
 --   _sinks, _keys          the ids of single records
 --   _root_sinks, _roots    the ids of whole lineages
-CREATE PROCEDURE @schema@.remove_records(_name text, _sinks integer[], _keys bigint[], _root_sinks integer[], _roots bigint[])
+CREATE OR REPLACE PROCEDURE @schema@.remove_records(_name text, _sinks integer[], _keys bigint[], _root_sinks integer[], _roots bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
   _began timestamptz := now();

@@ -1,0 +1,143 @@
+package pgdlq
+
+import (
+	"context"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/outbox"
+)
+
+// Put implements outbox.Store.
+func (o *outboxStore) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.PutResult, error) {
+	return o.put(ctx, req, nil)
+}
+
+// put adds rows, in place of arrivals if there are any. It returns no results,
+// and adds nothing, if another caller has moved one of those.
+func (o *outboxStore) put(ctx context.Context, req outbox.PutRequest, arrivals []int64) ([]outbox.PutResult, error) {
+	rows, err := rowArgs(req.Rows)
+	if err != nil {
+		return nil, err
+	}
+	args := append([]arg{
+		{pgtype.TextOID, pgtype.Text{String: req.Key.Writer, Valid: arrivals == nil}},
+		{pgtype.Int8OID, req.Key.N},
+		{pgtype.Int8ArrayOID, arrivals},
+		{pgtype.Int8OID, int64(req.Now)},
+		{pgtype.Int8OID, req.Room.Sink},
+		{pgtype.Int8OID, req.Room.Crowded},
+		{pgtype.Int8OID, req.Room.Tenant},
+	}, rows...)
+	var (
+		firstSeq pgtype.Int8
+		outcomes pgtype.FlatArray[int16]
+	)
+	const call = "put_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19,$20,NULL,NULL)"
+	if err := o.callProcedure(ctx, "add messages", call, args, &firstSeq, &outcomes); err != nil {
+		return nil, err
+	}
+	results := make([]outbox.PutResult, len(outcomes))
+	for i, outcome := range outcomes {
+		if results[i].Outcome = outbox.Outcome(outcome); results[i].Outcome == outbox.Stored { //nolint:gosec // from 0 to 3
+			results[i].Seq = firstSeq.Int64 + int64(i)
+		}
+	}
+	return results, nil
+}
+
+// rowArgs returns rows by column, as put_rows takes them.
+func rowArgs(rows []outbox.NewRow) ([]arg, error) {
+	size := 0
+	sinks := []string{}
+	sinkOf := make([]int32, len(rows))
+	for i := range rows {
+		size += len(rows[i].Data) + len(rows[i].Note)
+		place := slices.Index(sinks, rows[i].Sink)
+		if place < 0 {
+			place, sinks = len(sinks), append(sinks, rows[i].Sink)
+		}
+		sinkOf[i] = int32(place + 1) //nolint:gosec // at most MaxBatch
+	}
+	if size > maxAddBytes {
+		return nil, errcode.InvalidArgument.Errorf("a write of %d bytes is past the Postgres store's limit of %d MiB", size, maxAddBytes>>20)
+	}
+	type row = outbox.NewRow
+	return []arg{
+		{pgtype.TextArrayOID, sinks},
+		{pgtype.Int4ArrayOID, sinkOf},
+		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return encodeLane(r.Lane) }),
+		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return nilIfEmpty([]byte(r.OrderKey)) }),
+		column(pgtype.Int2ArrayOID, rows, func(r *row) int16 { return int16(r.Rank) }),
+		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return r.IDHash }),
+		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return int64(r.Accepted) }),
+		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return int64(r.Due) }),
+		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return r.Data }),
+		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return nilIfEmpty(r.Note) }),
+		column(pgtype.UUIDArrayOID, rows, func(r *row) pgtype.UUID { return pgtype.UUID{Bytes: r.Unique, Valid: r.UniqueUntil > 0} }),
+		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return int64(r.UniqueUntil) }),
+		column(pgtype.BoolArrayOID, rows, func(r *row) bool { return r.Force }),
+	}, nil
+}
+
+// column returns one field of each item, as an array parameter.
+func column[T, F any](oid uint32, items []T, field func(*T) F) arg {
+	values := make(pgtype.FlatArray[F], len(items))
+	for i := range items {
+		values[i] = field(&items[i])
+	}
+	return arg{oid, values}
+}
+
+// nilIfEmpty makes no bytes a NULL.
+func nilIfEmpty(b []byte) []byte {
+	if len(b) == 0 {
+		return nil
+	}
+	return b
+}
+
+// Settle implements outbox.Store.
+func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+	var (
+		receipts outbox.Receipts
+		keep     outbox.Keep
+	)
+	if req.Receipts != nil {
+		receipts = *req.Receipts
+	}
+	if req.Keep != nil {
+		keep = *req.Keep
+	}
+	args := []arg{
+		{pgtype.TextOID, req.Sink},
+		{pgtype.Int8OID, int64(req.Now)},
+		column(pgtype.Int8ArrayOID, req.Changes, func(c *outbox.Change) int64 { return c.Row.Seq }),
+		column(pgtype.Int2ArrayOID, req.Changes, func(c *outbox.Change) int16 { return int16(c.Action) }),
+		column(pgtype.Int8ArrayOID, req.Changes, func(c *outbox.Change) int64 { return int64(c.Due) }),
+		column(pgtype.ByteaArrayOID, req.Changes, func(c *outbox.Change) []byte { return nilIfEmpty(c.Note) }),
+		{pgtype.Int8OID, int64(receipts.At)},
+		{pgtype.ByteaOID, receipts.Keys},
+		{pgtype.ByteaOID, receipts.Data},
+		column(pgtype.Int8ArrayOID, req.Rewrite, func(r *outbox.Receipts) int64 { return r.ID }),
+		column(pgtype.ByteaArrayOID, req.Rewrite, func(r *outbox.Receipts) []byte { return r.Keys }),
+		column(pgtype.ByteaArrayOID, req.Rewrite, func(r *outbox.Receipts) []byte { return nilIfEmpty(r.Data) }),
+		{pgtype.Int8OID, int64(keep.Since)},
+		{pgtype.Int8OID, pgtype.Int8{Int64: keep.Bytes, Valid: req.Keep != nil}},
+	}
+	var found, advanced pgtype.FlatArray[int64]
+	const call = "settle_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,NULL,NULL)"
+	if err := o.callProcedure(ctx, "settle messages", call, args, &found, &advanced); err != nil {
+		return nil, err
+	}
+	slices.Sort(found)
+	slices.Sort(advanced)
+	results := make([]outbox.ChangeResult, len(req.Changes))
+	for i := range results {
+		_, results[i].Found = slices.BinarySearch(found, req.Changes[i].Row.Seq)
+		_, results[i].Advanced = slices.BinarySearch(advanced, req.Changes[i].Row.Seq)
+	}
+	return results, nil
+}
