@@ -35,9 +35,11 @@ func encode(types *pgtype.Map, args []arg) (oids []uint32, values [][]byte, err 
 	return oids, values, nil
 }
 
-// withConn runs use on a pooled connection. A server's restart breaks every idle
-// connection, and all calls are safe to repeat, so if the connection turns out
-// to be broken it tries the others, and then a new one.
+// withConn runs use on a pooled connection. All calls are safe to repeat, so it
+// does that when the connection was at fault. A server's restart breaks every
+// idle connection, so after a broken one it tries the others, and then a new one.
+// A failover can leave them all on a server that is now read-only, so after such
+// an answer it drops them all, and tries a new one.
 func (s *client) withConn(ctx context.Context, action string, use func(context.Context, *pgx.Conn) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
@@ -50,7 +52,7 @@ func (s *client) withConn(ctx context.Context, action string, use func(context.C
 		ctx, cancel = context.WithTimeout(ctx, callLimit)
 		defer cancel()
 	}
-	for retries, allowed := 0, 0; ; retries++ {
+	for retries, allowed, renewed := 0, 0, false; ; retries++ {
 		broken := false
 		conn, err := s.pool.Acquire(ctx)
 		if err == nil {
@@ -73,7 +75,12 @@ func (s *client) withConn(ctx context.Context, action string, use func(context.C
 		if ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
 			err = fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
-		if !broken || ctx.Err() != nil || retries == allowed {
+		if sqlState(err) == readOnlyTransaction && !renewed && !s.admitReadOnly && ctx.Err() == nil {
+			s.pool.Reset()
+			renewed = true
+			continue
+		}
+		if !broken || ctx.Err() != nil || retries >= allowed {
 			return s.failure(action, err)
 		}
 	}

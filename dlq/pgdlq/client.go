@@ -14,12 +14,12 @@ type client struct {
 	layout
 	pool     *pool
 	location string
-	// mustExist is set for a store that may be opened where it can only be read.
-	mustExist bool
-	closed    atomic.Bool
+	// admitReadOnly is set for a store that may be opened where it can only be read.
+	admitReadOnly bool
+	closed        atomic.Bool
 }
 
-func newClient(p *pool, l layout, mustExist bool) *client {
+func newClient(p *pool, l layout, admitReadOnly bool) *client {
 	config := p.Config().ConnConfig
 	location := url.URL{
 		Scheme:   "postgres",
@@ -28,7 +28,7 @@ func newClient(p *pool, l layout, mustExist bool) *client {
 		RawQuery: "schema=" + url.PathEscape(string(l.schema)),
 	}
 	p.retain()
-	return &client{layout: l, pool: p, location: location.String(), mustExist: mustExist}
+	return &client{layout: l, pool: p, location: location.String(), admitReadOnly: admitReadOnly}
 }
 
 func (s *client) close() {

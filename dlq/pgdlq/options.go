@@ -27,13 +27,14 @@ func WithMaxLen(n int64) Option {
 // if the schema holds no store yet; the error also matches fs.ErrNotExist.
 // It admits a role or a server that can only read.
 func MustExist() Option {
-	return func(s *settings) { s.mustExist = true }
+	return func(s *settings) { s.mustExist, s.admitReadOnly = true, true }
 }
 
 type settings struct {
-	schema    schema
-	retention dlq.Retention
-	mustExist bool
+	schema        schema
+	retention     dlq.Retention
+	mustExist     bool
+	admitReadOnly bool
 }
 
 func (s settings) with(opts []Option) (settings, error) {

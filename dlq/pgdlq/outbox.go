@@ -43,7 +43,7 @@ func (s *Store) Outbox(ctx context.Context) (outbox.Store, error) {
 		return nil, err
 	}
 	o := &outboxStore{
-		client:     newClient(s.pool, outboxLayout(name), s.mustExist),
+		client:     newClient(s.pool, outboxLayout(name), s.admitReadOnly),
 		capacity:   s.retention.Capacity,
 		tidyWanted: make(chan struct{}, 1),
 	}

@@ -212,11 +212,9 @@ func (o *outboxStore) Stat(ctx context.Context) (outbox.Stats, error) {
 		return outbox.Stats{}, err
 	}
 	slices.SortFunc(stats.Sinks, func(a, b outbox.SinkStats) int { return strings.Compare(a.Name, b.Name) })
-	risks, err := o.risks(ctx)
-	if err != nil {
+	if stats.Warnings, err = o.checkHealth(ctx); err != nil {
 		return outbox.Stats{}, err
 	}
-	stats.Warnings = risks.warnings()
 	if failed := o.tidyErr.Load(); failed != nil && *failed != nil {
 		stats.Warnings = append(stats.Warnings, (*failed).Error())
 	}

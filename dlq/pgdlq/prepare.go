@@ -38,12 +38,12 @@ type format struct {
 func (f format) isCurrent(l layout) bool { return f.version == l.version && f.revision >= l.revision }
 
 // prepare checks the server and the schema, and migrates the schema if it is behind.
-func (s *Store) prepare(ctx context.Context) error {
+func (s *Store) prepare(ctx context.Context, mustExist bool) error {
 	found, err := s.findFormat(ctx)
 	if err != nil {
 		return err
 	}
-	if found.version == 0 && s.mustExist {
+	if found.version == 0 && mustExist {
 		return errcode.ConfigInvalid.Errorf("%w at %s; check the database and the schema", errcode.NoStore, s.location)
 	}
 	if !found.isCurrent(s.layout) {
@@ -60,7 +60,7 @@ func (s *Store) prepare(ctx context.Context) error {
 		return err
 	}
 	s.identity = found.identity
-	if reasons := risks.unwritable(); len(reasons) > 0 && !s.mustExist {
+	if reasons := risks.unwritable(); len(reasons) > 0 && !s.admitReadOnly {
 		return errcode.ConfigInvalid.Errorf("%s: %s", s.location, strings.Join(reasons, "; "))
 	}
 	return nil

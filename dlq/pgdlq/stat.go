@@ -3,17 +3,20 @@ package pgdlq
 import (
 	"context"
 	_ "embed"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
 )
 
 //go:embed sql/risks.sql
 var risksSQL string
 
-// Stat implements dlq.Store. Only a Stat of all sinks has warnings.
+// Stat implements dlq.Store. Only a Stat of all sinks has warnings. It fails
+// while the store cannot be written, unless that was opened with MustExist.
 func (s *Store) Stat(ctx context.Context, sink string) (dlq.Stats, error) {
 	stats := dlq.Stats{Backend: "postgres", Location: s.location, Identity: "postgres:" + s.identity, Retention: s.retention}
 	sql := "SELECT * FROM " + s.schema.quoted() + ".stat_sinks($1)"
@@ -25,11 +28,9 @@ func (s *Store) Stat(ctx context.Context, sink string) (dlq.Stats, error) {
 		return dlq.Stats{}, err
 	}
 	if sink == "" {
-		risks, err := s.risks(ctx)
-		if err != nil {
+		if stats.Warnings, err = s.checkHealth(ctx); err != nil {
 			return dlq.Stats{}, err
 		}
-		stats.Warnings = risks.warnings()
 	}
 	return stats, nil
 }
@@ -60,6 +61,22 @@ func (s *client) risks(ctx context.Context) (r risks, err error) {
 	err = s.queryRow(ctx, "check settings and rights", risksSQL, []arg{{pgtype.TextOID, string(s.schema)}, {pgtype.TextArrayOID, s.tables}},
 		&r.noFsync, &r.asyncCommit, &r.noAutovacuum, &r.readOnly, &r.lacksRights)
 	return r, err
+}
+
+// checkHealth returns the store's warnings, or an error if it ought to be writable and is not.
+func (s *client) checkHealth(ctx context.Context) (warnings []string, err error) {
+	r, err := s.risks(ctx)
+	if err == nil && r.readOnly && !s.admitReadOnly {
+		s.pool.Reset() // a new connection may reach a new primary
+		r, err = s.risks(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if reasons := r.unwritable(); len(reasons) > 0 && !s.admitReadOnly {
+		return nil, errcode.Unavailable.Errorf("%s: %s", s.location, strings.Join(reasons, "; "))
+	}
+	return r.warnings(), nil
 }
 
 // unwritable lists the reasons why writes would fail.

@@ -20,7 +20,6 @@ type Store struct {
 	*client
 	retention dlq.Retention
 	identity  string
-	lone      *lonePath
 }
 
 var _ dlq.Store = (*Store)(nil)
@@ -65,7 +64,7 @@ func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return open(ctx, s.pool, settings{schema: name, retention: dlq.Retention{Capacity: s.retention.Capacity}})
+	return open(ctx, s.pool, settings{schema: name, admitReadOnly: s.admitReadOnly, retention: dlq.Retention{Capacity: s.retention.Capacity}})
 }
 
 func (s *Store) outboxSchema() (schema, error) {
@@ -76,8 +75,8 @@ func (s *Store) outboxSchema() (schema, error) {
 }
 
 func open(ctx context.Context, p *pool, set settings) (*Store, error) {
-	s := &Store{client: newClient(p, dlqLayout(set.schema), set.mustExist), retention: set.retention, lone: newLonePath(set.schema)}
-	if err := s.prepare(ctx); err != nil {
+	s := &Store{client: newClient(p, dlqLayout(set.schema), set.admitReadOnly), retention: set.retention}
+	if err := s.prepare(ctx, set.mustExist); err != nil {
 		s.close()
 		return nil, err
 	}

@@ -22,7 +22,6 @@ func TestTables(t *testing.T) {
 	t.Run("foreign ids", db.foreignIDs)
 	t.Run("disk full", db.diskFull)
 	t.Run("isolation levels", db.isolationLevels)
-	t.Run("lone writer", db.loneWriter)
 	t.Run("plans", db.plans)
 }
 
@@ -186,51 +185,6 @@ func (db database) isolationLevels(t *testing.T) {
 		}
 		check(t, group.Wait())
 		wantCount(t, store, 80)
-	}
-}
-
-// loneWriter checks the prepared statement that stands in for the procedure.
-func (db database) loneWriter(t *testing.T) {
-	const writes = 200
-	schema := db.schema(t)
-	own := connect(t, db.url+"&pool_max_conns=1")
-	store, err := pgdlq.New(t.Context(), own.pool, pgdlq.WithSchema(schema))
-	check(t, err)
-	remover := open(t, db.url, schema)
-
-	var group errgroup.Group
-	var last dlq.ID
-	req := batch(1, []byte("body"))
-	for req.Key.Seq = 1; req.Key.Seq <= writes; req.Key.Seq++ {
-		ids, err := store.Add(t.Context(), req)
-		check(t, err)
-		if ids[0].Compare(last) <= 0 {
-			t.Fatalf("id %v came after %v", ids[0], last)
-		}
-		last = ids[0]
-		if req.Key.Seq%2 == 0 {
-			group.Go(func() error { return remover.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, IDs: ids}) })
-		}
-		switch req.Key.Seq {
-		case 50:
-			again, err := store.Add(t.Context(), req)
-			check(t, err)
-			if again[0] != last {
-				t.Fatalf("the repeated write got %v, want %v", again, last)
-			}
-		case 100:
-			own.exec(t, "DISCARD ALL")
-		}
-	}
-	check(t, group.Wait())
-	wantCount(t, store, writes/2)
-	stats, err := store.Stat(t.Context(), sinkName)
-	check(t, err)
-	if n := stats.Sinks[0].Hourly[req.Records[0].At.Unix()/3600]; n != writes {
-		t.Errorf("the hour counts %d records, want %d", n, writes)
-	}
-	if own.number(t, "SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'parsec%' AND generic_plans + custom_plans > 50") != 1 {
-		t.Error("the statement was not prepared again and used")
 	}
 }
 

@@ -20,23 +20,6 @@ func (s *Store) Add(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
 	if req.Key.Writer == "" {
 		req.Key.Writer = rand.Text() // the call may be resent
 	}
-	if s.lone.suits(req) {
-		var id dlq.ID
-		err := s.withConn(ctx, "add records", func(ctx context.Context, conn *pgx.Conn) (err error) {
-			id, err = s.lone.add(ctx, conn, req, s.retention)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-		if !id.IsZero() {
-			return []dlq.ID{id}, nil
-		}
-	}
-	return s.addBatch(ctx, req)
-}
-
-func (s *Store) addBatch(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
 	args, err := s.addArgs(req)
 	if err != nil {
 		return nil, err
