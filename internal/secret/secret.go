@@ -3,21 +3,16 @@
 package secret
 
 import (
-	"cmp"
 	"encoding/base64"
-	"encoding/json"
-	"html"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 )
 
 // Mask stands where a secret was.
 const Mask = "***"
 
-// minLength spares values so short that masking them would shred ordinary text.
-const minLength = 4
+// RecipientURL is the recipient field that may hold a secret URL.
+const RecipientURL = "url"
 
 // IsHeader reports whether a header of this name carries a credential.
 func IsHeader(name string) bool {
@@ -25,13 +20,22 @@ func IsHeader(name string) bool {
 	if strings.Contains(name, "idempotency") {
 		return false
 	}
-	for _, word := range [...]string{"authoriz", "authentic", "cookie", "token", "secret", "passw", "credential", "signature", "apikey", "accesskey", "session", "jwt", "bearer", "hmac"} {
-		if strings.Contains(name, word) {
+	for _, part := range [...]string{
+		"authoriz", "authentic", "cookie", "token", "secret", "passw", "passphrase", "passcode", "credential", "signature",
+		"apikey", "appkey", "accesskey", "privatekey", "session", "jwt", "bearer", "hmac", "csrf", "xsrf", "assertion",
+	} {
+		if strings.Contains(name, part) {
 			return true
 		}
 	}
-	for word := range strings.FieldsFuncSeq(name, func(r rune) bool { return r == '-' || r == '_' || r == '.' }) {
-		if word == "key" || word == "auth" {
+	// These are too short to look for in the middle of a word.
+	for word := range strings.FieldsFuncSeq(name, func(r rune) bool { return r < 'a' || r > 'z' }) {
+		for _, ending := range [...]string{"key", "keys", "auth", "pwd", "pass"} {
+			if strings.HasSuffix(word, ending) {
+				return true
+			}
+		}
+		if word == "sig" || word == "otp" || word == "creds" || strings.HasPrefix(word, "auth") && !strings.HasPrefix(word, "author") {
 			return true
 		}
 	}
@@ -40,93 +44,12 @@ func IsHeader(name string) bool {
 
 // URL returns raw with all but its scheme and host masked.
 func URL(raw string) string {
-	u, err := url.Parse(raw)
+	u, err := url.Parse(strings.TrimSpace(raw))
 	if err != nil || u.Host == "" {
 		return Mask
 	}
 	return u.Scheme + "://" + u.Host + "/" + Mask
 }
-
-// InURL lists the parts of raw that may be secret, in the spellings in which an
-// error or an echoing server would repeat them.
-func InURL(raw string) []string {
-	u, err := url.Parse(raw)
-	if err != nil || u.Host == "" {
-		return []string{raw}
-	}
-	password, _ := u.User.Password()
-	parts := []string{u.User.String(), password, u.Fragment, u.RawQuery}
-	if u.User != nil {
-		parts = append(parts, base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
-	}
-	if password == "" {
-		parts = append(parts, u.User.Username()) // a lone user is a token
-	}
-	for _, path := range []string{u.Path, u.EscapedPath()} {
-		if path = strings.TrimPrefix(path, "/"); path != "" {
-			parts = append(parts, "/"+path)
-		}
-	}
-	// A lone segment or value is masked only if it is long enough to be a token.
-	pieces := append(strings.Split(u.Path, "/"), u.User.Username())
-	for name, values := range u.Query() {
-		if IsHeader(name) {
-			parts = append(parts, values...)
-		} else {
-			pieces = append(pieces, values...)
-		}
-	}
-	return append(parts, slices.DeleteFunc(pieces, func(s string) bool { return len(s) < 12 })...)
-}
-
-// InHeaders lists the values of the credential headers, with and without a
-// leading scheme such as "Bearer", and the value of each cookie.
-func InHeaders(headers map[string]string) []string {
-	var values []string
-	for name, value := range headers {
-		if !IsHeader(name) {
-			continue
-		}
-		value = strings.TrimSpace(value)
-		_, token, _ := strings.Cut(value, " ")
-		values = append(values, value, strings.TrimSpace(token))
-		if strings.EqualFold(name, "Cookie") {
-			for cookie := range strings.SplitSeq(value, ";") {
-				_, content, _ := strings.Cut(cookie, "=")
-				values = append(values, strings.Trim(content, `" `))
-			}
-		}
-	}
-	return values
-}
-
-// Scrub returns text with each of secrets masked, also where it is escaped for
-// JSON, HTML or a URL.
-func Scrub(text string, secrets []string) string {
-	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
-	for _, s := range slices.SortedFunc(slices.Values(secrets), longestFirst) {
-		if len(s) < minLength || len(s) > len(text) {
-			continue
-		}
-		for _, spelling := range spellings(s) {
-			text = strings.ReplaceAll(text, spelling, Mask)
-		}
-	}
-	return text
-}
-
-func spellings(s string) []string {
-	quoted, _ := json.Marshal(s) // a string always encodes
-	inJSON := string(quoted[1 : len(quoted)-1])
-	quotedGo := strconv.Quote(s) // as JSON encoders that leave <, > and & alone write it
-	inGo := quotedGo[1 : len(quotedGo)-1]
-	return slices.Compact([]string{
-		inJSON, inGo, strings.ReplaceAll(inGo, "/", `\/`), html.EscapeString(s), url.QueryEscape(s), url.PathEscape(s), s,
-	})
-}
-
-// RecipientURL is the recipient field that may hold a secret URL.
-const RecipientURL = "url"
 
 // InMessage lists the credentials that a message carries.
 func InMessage(recipient, headers map[string]string) []string {
@@ -135,4 +58,98 @@ func InMessage(recipient, headers map[string]string) []string {
 		secrets = append(secrets, InURL(url)...)
 	}
 	return secrets
+}
+
+// InURL lists the parts of raw that may be secret, each of which an error or a
+// receiver may repeat alone.
+func InURL(raw string) []string {
+	raw = strings.TrimSpace(raw)
+	u, err := url.Parse(raw)
+	if err != nil || u.Host == "" {
+		return []string{raw}
+	}
+	parts := []string{u.Fragment, u.RawQuery}
+	if u.User != nil {
+		password, _ := u.User.Password()
+		parts = append(parts, u.User.String(), base64.StdEncoding.EncodeToString([]byte(u.User.Username()+":"+password)))
+		parts = append(parts, inLogin(u.User.Username(), password)...)
+	}
+	for _, path := range [...]string{u.Path, u.EscapedPath()} {
+		if path = strings.TrimPrefix(path, "/"); path != "" {
+			parts = append(parts, "/"+path)
+		}
+	}
+	for segment := range strings.FieldsFuncSeq(u.Path, func(r rune) bool { return r == '/' || r == ':' }) {
+		if mayBeToken(segment) {
+			parts = append(parts, segment)
+		}
+	}
+	// url.ParseQuery would drop a pair that has a semicolon or a bad escape.
+	for pair := range strings.SplitSeq(u.RawQuery, "&") {
+		name, value, _ := strings.Cut(pair, "=")
+		if value == "" && mayBeToken(name) {
+			value = name
+		}
+		decoded, _ := url.QueryUnescape(value) // empty if it has a bad escape
+		parts = append(parts, value, decoded)
+	}
+	return parts
+}
+
+// InHeaders lists what InValue finds in each credential header.
+func InHeaders(headers map[string]string) []string {
+	var secrets []string
+	for name, value := range headers {
+		if IsHeader(name) {
+			secrets = append(secrets, InValue(value)...)
+		}
+	}
+	return secrets
+}
+
+// InValue lists a credential header's value and the secrets inside it: what
+// follows a scheme such as "Bearer", the password of "Basic", and the value of
+// each parameter or cookie.
+func InValue(value string) []string {
+	value = strings.TrimSpace(value)
+	secrets := []string{value}
+	if scheme, rest, found := strings.Cut(value, " "); found && !strings.ContainsAny(scheme, "=,;:") {
+		value = strings.TrimSpace(rest)
+		secrets = append(secrets, value)
+		if strings.EqualFold(scheme, "Basic") {
+			if login, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(value, "=")); err == nil {
+				user, password, _ := strings.Cut(string(login), ":")
+				secrets = append(append(secrets, string(login)), inLogin(user, password)...)
+			}
+		}
+	}
+	for i, quoted := range strings.Split(value, `"`) {
+		if i%2 == 1 {
+			secrets = append(secrets, quoted)
+		}
+	}
+	for field := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ' ' || r == ',' || r == ';' }) {
+		if _, content, _ := strings.Cut(field, "="); strings.Trim(content, "=") != "" {
+			field = content
+		}
+		field = strings.Trim(field, `"'`)
+		_, afterID, _ := strings.Cut(field, ":")
+		decoded, _ := url.PathUnescape(field) // cookies and OAuth 1 escape their values
+		secrets = append(secrets, field, strings.TrimRight(field, "="), afterID, decoded)
+	}
+	return secrets
+}
+
+// inLogin returns the secrets among a user and a password. Some services take
+// a token as the user, with an empty or a dummy password.
+func inLogin(user, password string) []string {
+	if len(password) < minLength || mayBeToken(user) {
+		return []string{user, password}
+	}
+	return []string{password}
+}
+
+// mayBeToken tells a token from a plain word, such as "hooks" in a path.
+func mayBeToken(text string) bool {
+	return len(text) >= 12 || len(text) >= 6 && strings.ContainsAny(text, "0123456789")
 }

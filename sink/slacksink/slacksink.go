@@ -17,6 +17,8 @@ import (
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/sink"
 	"github.com/parsec/parsec/sink/internal/httppost"
+	"github.com/parsec/parsec/sink/internal/recipient"
+	"github.com/parsec/parsec/sink/internal/tlshint"
 )
 
 // maxText is the number of characters after which Slack cuts a message.
@@ -29,6 +31,9 @@ type Config struct {
 	// Markdown lets Slack format *bold*, _italic_ and `code`. Mentions and
 	// disguised links stay escaped.
 	Markdown bool
+	// TerminalStatuses are those that are not retried. Nil means 400, 410, 413,
+	// 415 and 422. Slack's errors about the message itself are terminal with any status.
+	TerminalStatuses []int
 	// Timeout limits a whole attempt. Default 30s.
 	Timeout time.Duration
 	// TLSConfig replaces the default TLS settings.
@@ -51,7 +56,7 @@ func New(name string, cfg Config) (*Sink, error) {
 	if err != nil {
 		return nil, errcode.ConfigInvalid.Errorf("slack sink %q: URL %w", name, err)
 	}
-	client, err := httppost.New(cfg.Timeout, cfg.TLSConfig)
+	client, err := httppost.New(httppost.Config{Timeout: cfg.Timeout, TLSConfig: cfg.TLSConfig, TerminalStatuses: cfg.TerminalStatuses})
 	if err != nil {
 		return nil, errcode.ConfigInvalid.Errorf("slack sink %q: %w", name, err)
 	}
@@ -68,8 +73,16 @@ func New(name string, cfg Config) (*Sink, error) {
 // Name returns the name given to New.
 func (s *Sink) Name() string { return s.name }
 
-// Send makes one attempt. Network errors, 408, 425, 429 and 5xx may be retried;
-// any other failure is marked terminal.
+// Traits gives Slack's limit of one message a second, and says which messages it could never take.
+func (s *Sink) Traits() sink.Traits {
+	return sink.Traits{OneAddress: true, Rate: 1, Check: func(m sink.Message) error {
+		_, err := s.payload(m)
+		return err
+	}}
+}
+
+// Send makes one attempt. A status among TerminalStatuses and a fault of the
+// message itself are marked terminal, and throttling with sink.RetryAfter.
 func (s *Sink) Send(ctx context.Context, m sink.Message) error {
 	payload, err := s.payload(m)
 	if err != nil {
@@ -77,15 +90,46 @@ func (s *Sink) Send(ctx context.Context, m sink.Message) error {
 	}
 	ctx, cancel := s.client.Attempt(ctx)
 	defer cancel()
-	failure := s.client.Post(ctx, cancel, s.url, http.Header{"Content-Type": {"application/json"}}, payload)
-	if failure == nil {
+	resp, err := s.client.Post(ctx, cancel, httppost.Request{URL: s.url, Header: http.Header{"Content-Type": {"application/json"}}, Body: payload})
+	if err != nil {
+		return secret.Reword(err, "slack send: "+secret.Excerpt(err.Error(), s.secrets)+tlshint.For(err))
+	}
+	text := secret.Excerpt(resp.Body, s.secrets)
+	sink.RecordAnswer(ctx, sink.Answer{Status: resp.Status, Text: text})
+	code, refused := refusal(resp.Body)
+	if resp.OK() && !refused {
 		return nil
 	}
-	err = secret.Reword(failure.Err, "slack send: "+secret.Excerpt(failure.Err.Error(), s.secrets))
-	return failure.Mark(err, sink.Terminal, sink.RetryAfter)
+	resp.Terminal = resp.Terminal || aboutMessage(code)
+	resp.Throttled = resp.Throttled || code == "ratelimited" || code == "rate_limited"
+	failure := httppost.Describe(resp.Status, text)
+	if resp.OK() {
+		failure = fmt.Sprintf("not posted, though the status is %d: %s", resp.Status, text)
+	}
+	return resp.Mark(errors.New("slack send: " + failure))
+}
+
+// checkRecipient refuses a recipient that names a place to post. Other keys are labels.
+func (s *Sink) checkRecipient(to map[string]string) error {
+	for key, value := range to {
+		switch recipient.Key(key) {
+		case "channel", "channelid", "channels", "thread", "threadts":
+		default:
+			if !recipient.NamesURL(key, value) || value == s.url.String() {
+				continue
+			}
+		}
+		if value != "" {
+			return fmt.Errorf("recipient.%.64s would be ignored: an incoming webhook posts to its own channel alone; remove it, or use one sink for each channel", key)
+		}
+	}
+	return nil
 }
 
 func (s *Sink) payload(m sink.Message) ([]byte, error) {
+	if err := s.checkRecipient(m.Recipient); err != nil {
+		return nil, err
+	}
 	text := m.Subject
 	if text != "" && len(m.Body) > 0 {
 		text += "\n"

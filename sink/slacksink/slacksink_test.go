@@ -3,6 +3,7 @@ package slacksink_test
 import (
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -74,8 +75,9 @@ func TestFailures(t *testing.T) {
 		delay    time.Duration
 	}{
 		{429, "slack send: 429 Too Many Requests: no_service ***", false, 3 * time.Second},
-		{404, "slack send: 404 Not Found: no_service ***", true, 0},
-		{302, "slack send: 302 Found: redirects are not followed; use the final URL", true, 0},
+		{404, "slack send: 404 Not Found: no_service ***", false, 3 * time.Second},
+		{400, "slack send: 400 Bad Request: no_service ***", true, 0},
+		{302, "slack send: 302 Found: redirects are not followed; use the final URL", false, 3 * time.Second},
 	} {
 		err := open(t, slacksink.Config{}, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Retry-After", "3")
@@ -97,6 +99,42 @@ func TestInvalidConfigNamesTheFieldAndNoSecret(t *testing.T) {
 		_, err := slacksink.New("ops", cfg)
 		if !errors.Is(err, errcode.ConfigInvalid) || !strings.Contains(err.Error(), field) || strings.Contains(err.Error(), "hunter22") {
 			t.Errorf("got %v, want an error naming %s", err, field)
+		}
+	}
+}
+
+func TestTheBodyOfA200DecidesTheOutcome(t *testing.T) {
+	for body, want := range map[string]string{
+		"ok": "delivered", "": "delivered", "1": "delivered", `{"ok":true}`: "delivered", `{"id":"1"}`: "delivered",
+		`{"ok":false,"error":"not_authed"}`: "retried", `{"error":{},"success":false}`: "retried", "no_service": "retried", "<!DOCTYPE html><p>Sign in": "retried",
+		`{"ok":false,"error":"msg_too_long"}`: "terminal", "invalid_payload": "terminal", `{"ok":false,"error":"ratelimited"}`: "throttled",
+	} {
+		var answer sink.Answer
+		s := open(t, slacksink.Config{}, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })
+		err := s.Send(sink.WithAnswer(t.Context(), &answer), sink.Message{Subject: "hi"})
+		got := "retried"
+		switch _, throttled := sink.RetryDelay(err); {
+		case err == nil:
+			got = "delivered"
+		case sink.IsTerminal(err):
+			got = "terminal"
+		case throttled:
+			got = "throttled"
+		}
+		if got != want || answer != (sink.Answer{Status: 200, Text: body}) || err != nil && !strings.Contains(err.Error(), body) {
+			t.Errorf("%q: %s with %v and %+v, want %s", body, got, err, answer, want)
+		}
+	}
+}
+
+func TestTraits(t *testing.T) {
+	traits := sink.TraitsOf(open(t, slacksink.Config{}, nil))
+	if !traits.OneAddress || traits.Rate != 1 || traits.Check(sink.Message{}) == nil {
+		t.Errorf("traits %+v", traits)
+	}
+	for key, refused := range map[string]bool{"customer": false, "Channel": true, "url": true, "thread_ts": true} {
+		if err := traits.Check(sink.Message{Subject: "hi", Recipient: map[string]string{key: "x"}}); (err != nil) != refused {
+			t.Errorf("recipient.%s: %v", key, err)
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 func BenchmarkSend(b *testing.B) {
 	cfg := (&server{discard: true}).start(b)
 	cfg.TLSConfig.ServerName = cfg.Host
+	cfg.Concurrency = 64
 	s := open(b, cfg)
 	clients := make(chan *smtp.Client, 64)
 	for range cap(clients) {

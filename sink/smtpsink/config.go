@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/oauth2"
+
 	"github.com/parsec/parsec/internal/secret"
 )
 
@@ -35,19 +37,28 @@ type Config struct {
 	// Username and Password sign in, if set. With NoTLS, Host must be loopback.
 	Username string
 	Password string
+	// TokenSource, in place of Password, signs Username in with XOAUTH2. The sink
+	// keeps a token until it expires or the server refuses it. Give the source a
+	// time limit of its own: an attempt stops waiting for it, but cannot stop it.
+	TokenSource oauth2.TokenSource
 	// From is the sender: "shop@example.com" or "Shop <shop@example.com>".
 	From string
 	// Hello is the name that the sink gives in EHLO. It defaults to the domain of From.
 	Hello string
-	// Timeout limits a whole attempt, connecting included. Default 30s.
+	// Concurrency is the most connections that are open at once. Default 3, which
+	// is what Microsoft 365 allows.
+	Concurrency int
+	// Timeout limits a whole attempt, the wait for a connection included. Default 30s.
 	Timeout time.Duration
 }
 
 func (c Config) withDefaults(domain string) Config {
 	c.Host = strings.Trim(c.Host, "[] \t\r\n")
-	c.TLS = cmp.Or(TLSMode(strings.ToLower(string(c.TLS))), StartTLS)
+	c.TLS = cmp.Or(TLSMode(strings.ToLower(strings.TrimSpace(string(c.TLS)))), StartTLS)
 	c.Port = cmp.Or(c.Port, map[TLSMode]int{StartTLS: 587, ImplicitTLS: 465, NoTLS: 25}[c.TLS])
-	c.Hello = cmp.Or(c.Hello, domain)
+	c.Username, c.Password = strings.TrimSpace(c.Username), strings.TrimSpace(c.Password)
+	c.Hello = cmp.Or(strings.TrimSpace(c.Hello), domain)
+	c.Concurrency = cmp.Or(c.Concurrency, 3)
 	c.Timeout = cmp.Or(c.Timeout, 30*time.Second)
 	if c.TLSConfig = c.TLSConfig.Clone(); c.TLSConfig == nil {
 		c.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12}
@@ -70,10 +81,14 @@ func (c Config) validate() error {
 		return fmt.Errorf("field Port is %d; it must be from 1 to 65535", c.Port)
 	case c.Timeout < 0:
 		return fmt.Errorf("field Timeout is %s; it must be above zero", c.Timeout)
-	case (c.Username == "") != (c.Password == ""):
+	case c.Concurrency < 0:
+		return fmt.Errorf("field Concurrency is %d; it must be above zero", c.Concurrency)
+	case c.TokenSource != nil && (c.Username == "" || c.Password != ""):
+		return errors.New("field TokenSource needs Username, and no Password")
+	case c.TokenSource == nil && (c.Username == "") != (c.Password == ""):
 		return errors.New("fields Username and Password go together; set both or neither")
 	case c.Username != "" && c.TLS == NoTLS && !secret.IsLoopback(c.Host):
-		return fmt.Errorf("TLS is none, so Password would reach %s unencrypted; use starttls or implicit", c.Host)
+		return fmt.Errorf("TLS is none, so credentials would reach %s unencrypted; use starttls or implicit", c.Host)
 	case strings.ContainsFunc(c.Hello, invisible):
 		return fmt.Errorf("field Hello is %q; it must be a host name in ASCII", c.Hello)
 	}

@@ -4,12 +4,9 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/textproto"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/wneessen/go-mail/smtp"
@@ -20,14 +17,8 @@ import (
 const (
 	// maxReplyBytes bounds what a server may say while connecting, and for each mail.
 	maxReplyBytes = 1 << 20
-	// closing is the reply of a server that is about to hang up.
-	closing  = 421
-	quitWait = time.Second
+	quitWait      = time.Second
 )
-
-// errStale says that a pooled connection died before any of the mail was sent,
-// so that sending it on another cannot repeat it.
-var errStale = errors.New("the pooled connection is gone")
 
 // connection is a session that is ready for a mail. One goroutine uses it at a time.
 type connection struct {
@@ -36,6 +27,10 @@ type connection struct {
 	// patience is how long a used connection may take to show that it is alive.
 	patience time.Duration
 	used     bool
+	// refusedAt is when the server refused the sender while the connection was new.
+	refusedAt time.Time
+	// deferred is set if its last mail got a 4xx reply.
+	deferred bool
 }
 
 // socket is a connection with a limit on what is read from it.
@@ -53,7 +48,11 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func dial(ctx context.Context, cfg *Config) (*connection, error) {
+func dial(ctx context.Context, cfg *Config, account *account) (*connection, error) {
+	token, err := account.accessToken(ctx)
+	if err != nil {
+		return nil, err
+	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(cfg.Host, strconv.Itoa(cfg.Port)))
 	if err != nil {
 		return nil, err
@@ -61,9 +60,13 @@ func dial(ctx context.Context, cfg *Config) (*connection, error) {
 	c := &connection{socket: &socket{conn, maxReplyBytes}, patience: min(cfg.Timeout/3, 10*time.Second)}
 	// go-mail takes no context, so closing the socket is what interrupts it.
 	defer context.AfterFunc(ctx, c.close)()
-	if err := c.greet(cfg); err != nil {
+	reached, err := connecting, c.greet(cfg)
+	if err == nil && cfg.Username != "" {
+		reached, err = signingIn, c.signIn(account, token)
+	}
+	if err != nil {
 		c.close()
-		return nil, err
+		return nil, &stepError{step: reached, err: err}
 	}
 	return c, nil
 }
@@ -76,84 +79,93 @@ func (c *connection) greet(cfg *Config) (err error) {
 	if c.client, err = smtp.NewClient(conn, cfg.Host); err != nil {
 		return err
 	}
-	if err := c.client.Hello(cfg.Hello); err != nil {
+	// go-mail answers a refused EHLO with HELO, and forgets why. HELO will do only
+	// for a server that does not know EHLO, and a sink that needs no extension.
+	var ehlo lastError
+	c.client.ErrorHandlerRegistry.RegisterHandler(cfg.Host, "ehlo", &ehlo)
+	err = c.client.Hello(cfg.Hello)
+	if ehlo.err != nil && (replyOf(ehlo.err).Code < 500 || cfg.TLS == StartTLS || cfg.Username != "") {
+		return ehlo.err
+	}
+	if err != nil || cfg.TLS != StartTLS {
 		return err
 	}
-	if cfg.TLS == StartTLS {
-		if ok, _ := c.client.Extension("STARTTLS"); !ok {
-			return sink.Terminal(errors.New("the server does not offer STARTTLS; check the port, or set TLS to implicit or none"))
-		}
-		if err := c.client.StartTLS(cfg.TLSConfig); err != nil {
-			return err
-		}
+	if ok, _ := c.client.Extension("STARTTLS"); !ok {
+		return errors.New("the server does not offer STARTTLS; check the port, or set tls to implicit or none")
 	}
-	if cfg.Username == "" {
-		return nil
-	}
-	return c.signIn(cfg)
+	return c.client.StartTLS(cfg.TLSConfig)
 }
 
-func (c *connection) signIn(cfg *Config) error {
-	_, list := c.client.Extension("AUTH")
-	offered := strings.Fields(strings.ToUpper(list))
-	// Config.validate has already refused a password on an open network.
-	const allowUnencrypted = true
-	switch {
-	case slices.Contains(offered, "PLAIN"):
-		return c.client.Auth(smtp.PlainAuth("", cfg.Username, cfg.Password, cfg.Host, allowUnencrypted))
-	case slices.Contains(offered, "LOGIN"):
-		return c.client.Auth(smtp.LoginAuth(cfg.Username, cfg.Password, cfg.Host, allowUnencrypted))
-	case slices.Contains(offered, "CRAM-MD5"):
-		return c.client.Auth(smtp.CRAMMD5Auth(cfg.Username, cfg.Password))
-	}
-	return sink.Terminal(fmt.Errorf("the server offers AUTH %q; signing in needs PLAIN, LOGIN or CRAM-MD5", list))
+// lastError is a handler for go-mail that keeps a command's error.
+type lastError struct{ err error }
+
+func (l *lastError) HandleError(_, _ string, _ *textproto.Conn, err error) error {
+	l.err = err
+	return err
 }
 
-// send transfers one mail, and reports whether c can take another.
-func (c *connection) send(l letter) (reusable bool, err error) {
-	c.socket.budget = maxReplyBytes
-	used := c.used
-	c.used = true
-	// Before the content, nothing can have been delivered.
-	beforeContent := func(err error) error {
-		if code := replyCode(err); used && (code == 0 || code == closing) {
-			return errStale
-		}
-		return err
-	}
-	if ok, _ := c.client.Extension("SMTPUTF8"); l.international && !ok {
-		return true, sink.Terminal(errors.New("an address is not ASCII, and the server does not offer SMTPUTF8"))
-	}
-	c.client.SkipSMTPUTF8(!l.international)
-	if used {
-		err = c.promptly(func() error { return c.client.Mail(l.from) })
-	} else {
-		err = c.client.Mail(l.from)
-	}
+func (c *connection) signIn(account *account, token string) error {
+	_, offered := c.client.Extension("AUTH")
+	mechanism, err := account.mechanism(offered, token)
 	if err != nil {
-		// Not reused: this is how a server says that a session has sent enough.
-		return false, beforeContent(err)
+		return err
 	}
-	if err := c.client.Rcpt(l.to); err != nil {
-		return c.reset(err), beforeContent(err)
+	return c.client.Auth(mechanism)
+}
+
+// send transfers one mail, to all its recipients or none, and returns the
+// server's words of acceptance.
+func (c *connection) send(out *outgoing) (string, *stepError) {
+	c.socket.budget = maxReplyBytes
+	if ok, _ := c.client.Extension("SMTPUTF8"); out.international && !ok {
+		return "", &stepError{step: namingSender, err: sink.Terminal(errors.New("an address is not ASCII, and the server does not offer SMTPUTF8"))}
+	}
+	c.client.SkipSMTPUTF8(!out.international)
+	var err error
+	if c.used {
+		err = c.promptly(func() error { return c.client.Mail(out.from) })
+	} else if err = c.client.Mail(out.from); err != nil {
+		c.refusedAt = time.Now()
+	}
+	if c.used = true; err != nil {
+		return "", &stepError{step: namingSender, err: err}
+	}
+	for _, address := range out.to {
+		if err := c.client.Rcpt(address); err != nil {
+			return "", &stepError{step: namingRecipient, address: address, err: err}
+		}
 	}
 	content, err := c.client.Data()
 	if err != nil {
-		return c.reset(err), beforeContent(err)
+		return "", &stepError{step: startingContent, err: err}
 	}
-	if _, err := l.content.WriteTo(content); err != nil {
-		return false, err // Close would end the content, and so deliver half a mail
+	// After a failed write, Close would end the content, and so deliver half a mail.
+	if err = out.writeTo(content); err == nil {
+		err = content.Close()
 	}
-	if err := content.Close(); err != nil {
-		return c.reset(err), err
+	if err != nil {
+		return "", &stepError{step: sendingContent, err: err}
 	}
-	return true, nil
+	c.deferred, c.refusedAt = false, time.Time{}
+	return content.(*smtp.DataCloser).ServerResponse(), nil
 }
 
-// reset reports whether the session could be made ready again after err.
-func (c *connection) reset(err error) bool {
-	code := replyCode(err)
-	return code != 0 && code != closing && c.promptly(c.client.Reset) == nil
+// reset reports whether the session could be made ready again after a failure.
+func (c *connection) reset(failed *stepError) bool {
+	reply := replyOf(failed)
+	switch {
+	case sink.IsTerminal(failed):
+		return true // nothing was said to the server
+	case reply.Code == 0, isThrottling(failed), refusesClient(reply):
+		return false
+	case failed.step == namingSender:
+		// A new session was refused just now, so another sign-in would not help.
+		return reply.Code < 500 && time.Since(c.refusedAt) < firstPause
+	case reply.Code < 500 && c.deferred:
+		return false // twice in a row: it may be the session that the server objects to
+	}
+	c.deferred = reply.Code < 500
+	return c.promptly(c.client.Reset) == nil
 }
 
 // promptly runs a command that a live server answers at once. A firewall can
@@ -177,11 +189,3 @@ func (c *connection) quit() {
 
 // close may be called at any time, from any goroutine.
 func (c *connection) close() { _ = c.socket.Close() }
-
-// replyCode is the code of the server's reply in err, or 0 if err is no reply.
-func replyCode(err error) int {
-	if reply, ok := errors.AsType[*textproto.Error](err); ok {
-		return reply.Code
-	}
-	return 0
-}

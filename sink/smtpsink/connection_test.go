@@ -74,31 +74,30 @@ func TestEachModeSignsInAndReusesItsConnection(t *testing.T) {
 
 func TestNothingIsSentWithoutTrustedTLSAndSignIn(t *testing.T) {
 	for _, c := range []struct {
-		srv      *server
-		change   func(*smtpsink.Config)
-		terminal bool
-		text     string
+		srv    *server
+		change func(*smtpsink.Config)
+		text   string
 	}{
-		{&server{mode: smtpsink.NoTLS}, func(c *smtpsink.Config) { c.TLS = "" }, true, "does not offer STARTTLS"},
-		{&server{}, func(c *smtpsink.Config) { c.TLSConfig = nil }, false, "certificate"},
-		{&server{mode: smtpsink.ImplicitTLS}, func(c *smtpsink.Config) { c.TLSConfig = nil }, false, "certificate"},
-		{&server{}, func(c *smtpsink.Config) { c.Password = "hunter23" }, true, "smtp send: 535 5.7.8 wrong password ***"},
-		{&server{mechanism: "XOAUTH2"}, func(*smtpsink.Config) {}, true, "XOAUTH2"},
+		{&server{mode: smtpsink.NoTLS}, func(c *smtpsink.Config) { c.TLS = "" }, "does not offer STARTTLS"},
+		{&server{}, func(c *smtpsink.Config) { c.TLSConfig = nil }, "ca_file"},
+		{&server{mode: smtpsink.ImplicitTLS}, func(c *smtpsink.Config) { c.TLSConfig = nil }, "certificate"},
+		{&server{}, func(c *smtpsink.Config) { c.Password = "hunter23" }, "smtp send: 535 5.7.8 wrong password ***"},
+		{&server{mechanism: "XOAUTH2"}, func(*smtpsink.Config) {}, "XOAUTH2"},
 	} {
 		cfg := c.srv.start(t)
 		c.change(&cfg)
-		sinktest.WantFailure(t, open(t, cfg).Send(t.Context(), toAda()), c.terminal, c.text)
+		sinktest.WantFailure(t, open(t, cfg).Send(t.Context(), toAda()), false, c.text)
 		c.srv.want(t, 0, 1)
 	}
 }
 
 func TestReplyDecidesTheOutcome(t *testing.T) {
-	for step, want := range map[string]struct{ mails, conns int }{"MAIL": {2, 2}, "RCPT": {2, 1}, "DATA": {3, 1}} {
+	for step, want := range map[string]struct{ mails, conns int }{"RCPT": {2, 1}, "DATA": {3, 1}} {
 		for _, code := range []int{451, 550} {
 			srv := &server{on: at(step, 2, func(net.Conn) error { return reply(code) })}
 			s := open(t, srv.start(t))
 			sinktest.Deliver(t, s, toAda())
-			sinktest.WantFailure(t, s.Send(t.Context(), toAda()), code == 550, fmt.Sprintf("smtp send: %d %d.3.0 try later", code, code/100))
+			sinktest.WantFailure(t, s.Send(t.Context(), toAda()), code == 550, fmt.Sprintf(": %d %d.3.0 try later", code, code/100))
 			sinktest.Deliver(t, s, toAda())
 			srv.want(t, want.mails, want.conns)
 		}
@@ -110,6 +109,8 @@ func TestAStaleConnectionCostsNoAttempt(t *testing.T) {
 	for name, on := range map[string]func(string, int, net.Conn) error{
 		"closed while idle": nil,
 		"421":               at("MAIL", 2, func(net.Conn) error { return reply(421) }),
+		"451":               at("MAIL", 2, func(net.Conn) error { return reply(451) }),
+		"554":               at("MAIL", 2, func(net.Conn) error { return reply(554) }),
 		"closed at RCPT":    at("RCPT", 2, net.Conn.Close),
 		"silent":            at("MAIL", 2, stall),
 	} {
@@ -212,7 +213,9 @@ func TestConcurrentSendsShareThePoolUntilClose(t *testing.T) {
 		}
 		return nil
 	}}
-	s := open(t, srv.start(t))
+	cfg := srv.start(t)
+	cfg.Concurrency = senders
+	s := open(t, cfg)
 	for range rounds {
 		var wg sync.WaitGroup
 		for range senders {

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -36,7 +37,7 @@ type server struct {
 	mechanism string
 	utf8      bool
 	discard   bool
-	// on is called at MAIL, RCPT and after DATA's content, with the count of that step from 1.
+	// on is called at AUTH, MAIL, RCPT and after DATA's content, with the count of that step from 1.
 	on func(step string, n int, conn net.Conn) error
 
 	mu    sync.Mutex
@@ -121,13 +122,13 @@ type session struct {
 }
 
 func (s *session) step(name string) error {
-	if s.server.on == nil {
-		return nil
-	}
 	s.server.mu.Lock()
 	s.server.steps[name]++
 	n := s.server.steps[name]
 	s.server.mu.Unlock()
+	if s.server.on == nil {
+		return nil
+	}
 	return s.server.on(name, n, s.conn.Conn())
 }
 
@@ -140,6 +141,9 @@ func (s *session) AuthMechanisms() []string {
 
 func (s *session) Auth(mechanism string) (sasl.Server, error) {
 	check := func(_, user, given string) error {
+		if err := s.step("AUTH"); err != nil {
+			return err
+		}
 		if given != password {
 			return &smtp.SMTPError{Code: 535, EnhancedCode: smtp.EnhancedCode{5, 7, 8}, Message: "wrong password " + given}
 		}
@@ -148,6 +152,9 @@ func (s *session) Auth(mechanism string) (sasl.Server, error) {
 	}
 	if mechanism == sasl.Login {
 		return &login{check: check}, nil
+	}
+	if mechanism == "XOAUTH2" {
+		return &xoauth2{check: check}, nil
 	}
 	return sasl.NewPlainServer(check), nil
 }
@@ -165,6 +172,30 @@ func (l *login) Next(answer []byte) (challenge []byte, done bool, err error) {
 	return nil, true, l.check("", l.answers[1], l.answers[2])
 }
 
+// xoauth2 takes the password as the token. As Gmail does, it sends a challenge before a refusal.
+type xoauth2 struct {
+	check   sasl.PlainAuthenticator
+	refusal error
+}
+
+func (x *xoauth2) Next(answer []byte) (challenge []byte, done bool, err error) {
+	if x.refusal != nil {
+		return nil, true, x.refusal
+	}
+	user, token, _ := strings.Cut(strings.TrimPrefix(string(answer), "user="), "\x01auth=Bearer ")
+	if x.refusal = x.check("", user, strings.TrimSuffix(token, "\x01\x01")); x.refusal != nil {
+		return []byte(`{"status":"401"}`), false, nil
+	}
+	return nil, true, nil
+}
+
+// count returns how often a step was reached.
+func (s *server) count(step string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.steps[step]
+}
+
 func (s *session) Mail(from string, _ *smtp.MailOptions) error {
 	s.mail.from = from
 	_, s.mail.encrypted = s.conn.TLSConnectionState()
@@ -172,7 +203,7 @@ func (s *session) Mail(from string, _ *smtp.MailOptions) error {
 }
 
 func (s *session) Rcpt(to string, _ *smtp.RcptOptions) error {
-	s.mail.to += to
+	s.mail.to = strings.TrimSpace(s.mail.to + " " + to)
 	return s.step("RCPT")
 }
 

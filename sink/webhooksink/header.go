@@ -15,11 +15,11 @@ import (
 
 const contentType = "Content-Type"
 
-// reserved reports whether a canonical header name belongs to the connection or the signature.
-func reserved(name string) bool {
+// ofConnection reports whether a canonical header name belongs to the connection.
+func ofConnection(name string) bool {
 	switch name {
 	case "Host", "Content-Length", "Transfer-Encoding", "Connection", "Keep-Alive", "Te", "Trailer", "Upgrade", "Expect",
-		"Accept-Encoding", "Proxy-Authorization", "Proxy-Connection", idHeader, timestampHeader, signatureHeader:
+		"Accept-Encoding", "Proxy-Authorization", "Proxy-Connection":
 		return true
 	}
 	return false
@@ -51,7 +51,7 @@ func (s *Sink) configureHeaders(headers map[string]string) error {
 	}
 	for name, values := range s.headers {
 		switch {
-		case reserved(name):
+		case ofConnection(name), name == idHeader, name == timestampHeader, name == signatureHeader:
 			return fmt.Errorf("%s is set by the sink itself; remove it", name)
 		case len(values) > 1:
 			return fmt.Errorf("%s is given twice, in different letter case", name)
@@ -60,26 +60,34 @@ func (s *Sink) configureHeaders(headers map[string]string) error {
 		}
 		// A credential can go by any name, so all but the plainly harmless values are masked.
 		if name != contentType && name != "Accept" && name != "User-Agent" {
-			s.secrets = append(s.secrets, values[0])
+			s.secrets = append(s.secrets, secret.InValue(values[0])...)
 		}
 	}
-	s.secrets = append(s.secrets, secret.InHeaders(headers)...)
 	return nil
 }
 
-// header merges the message's headers with the configured ones.
-func (s *Sink) header(m sink.Message, to target) (http.Header, error) {
-	h := make(http.Header, len(m.Headers)+len(s.headers)+5)
+// messageHeader returns the headers of m that are passed on.
+func messageHeader(m sink.Message) (http.Header, error) {
+	h := make(http.Header, len(m.Headers))
 	for name, value := range m.Headers {
 		if err := add(h, name, value); err != nil {
 			return nil, err
 		}
 	}
 	for name, values := range h {
-		if reserved(name) {
+		if ofConnection(name) {
 			delete(h, name)
 		}
 		slices.Sort(values) // names that differ only in case give the same request each time
+	}
+	return h, nil
+}
+
+// header merges the message's headers with the configured ones.
+func (s *Sink) header(m sink.Message, to target) (http.Header, error) {
+	h, err := messageHeader(m)
+	if err != nil {
+		return nil, err
 	}
 	configured, err := s.configuredFor(to)
 	if err != nil {

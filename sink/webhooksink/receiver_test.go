@@ -21,6 +21,8 @@ const (
 	otherSecret   = "whsec_YSBjdXN0b21lcidzIHNpZ25pbmcga2V5"
 )
 
+var loopback = []string{"127.0.0.0/8", "::1"}
+
 type request struct {
 	*http.Request
 	body []byte

@@ -37,9 +37,12 @@ func TestInvalidConfigNamesTheFieldAndNoSecret(t *testing.T) {
 			{}, {URL: "example.com/hunter22"}, {URL: "ftp://example.com/hunter22"}, {URL: "https://example.com/hunter22%zz"}, {URL: "https:///hunter22"},
 			{URL: "http://example.com:/hunter22"}, {URL: "http://[::1]:/hunter22"}, {URL: "http://example.com:0/"}, {URL: "http://example.com:65536/"},
 		},
-		"Secret":  {{URL: url, Secret: "hunter22!"}, {URL: url, Secret: "whsec_"}, {URL: url, Secret: " "}},
-		"Timeout": {{URL: url, Timeout: -1}},
-		"Resolve": {{URL: url, Resolve: resolve}},
+		"Secret":           {{URL: url, Secret: "hunter22!"}, {URL: url, Secret: "whsec_"}, {URL: url, Secret: " "}},
+		"Secrets":          {{URL: url, Secrets: []string{"hunter22!"}}, {URL: url, Secret: signingSecret + " " + otherSecret}},
+		"TerminalStatuses": {{URL: url, TerminalStatuses: []int{200}}},
+		"AllowedNetworks":  {{URL: url, AllowedNetworks: []string{"intranet"}}},
+		"Timeout":          {{URL: url, Timeout: -1}},
+		"Resolve":          {{URL: url, Resolve: resolve}},
 		"AllowedHosts": {
 			{AllowedHosts: []string{""}}, {AllowedHosts: []string{"*"}}, {AllowedHosts: []string{"*example.com"}},
 			{AllowedHosts: []string{"https://example.com/hunter22"}}, {AllowedHosts: []string{"a.example,b.example"}},
@@ -90,7 +93,7 @@ func TestARetryRepeatsTheBytesAndID(t *testing.T) {
 
 func TestAMessageCannotReplaceTheSinksHeaders(t *testing.T) {
 	rc := listen(t, nil)
-	s := open(t, webhooksink.Config{URL: rc.URL, Headers: map[string]string{"authorization": "Bearer ours", "Content-Type": "text/csv"}})
+	s := open(t, webhooksink.Config{URL: rc.URL, Secret: signingSecret, Headers: map[string]string{"authorization": "Bearer ours", "Content-Type": "text/csv"}})
 	sinktest.Deliver(t, s, sink.Message{ID: "1", Body: []byte("body"), Headers: map[string]string{
 		"AUTHORIZATION": "Bearer theirs", "webhook-id": "2", "Webhook-Signature": "v1,x", "host": "other.example",
 		"content-length": "1", "transfer-encoding": "chunked", "Connection": "close", "Upgrade": "h2c",
@@ -98,13 +101,14 @@ func TestAMessageCannotReplaceTheSinksHeaders(t *testing.T) {
 	}})
 	got := rc.requests(t, 1)[0]
 	for name, want := range map[string]string{
-		"Authorization": "Bearer ours", "Webhook-Id": "1", "Webhook-Signature": "", "Upgrade": "", "Connection": "",
+		"Authorization": "Bearer ours", "Webhook-Id": "1", "Upgrade": "", "Connection": "",
 		"Content-Type": "text/plain", "X-Order": "87,88", "Idempotency-Key": "k",
 	} {
 		if value := strings.Join(got.Header[name], ","); value != want {
 			t.Errorf("%s is %q, want %q", name, value, want)
 		}
 	}
+	verify(t, signingSecret, got)
 	if got.Host != rc.host() || string(got.body) != "body" {
 		t.Errorf("host %q, body %q", got.Host, got.body)
 	}
@@ -130,4 +134,28 @@ func TestABadHeaderIsTerminalAndNothingIsSent(t *testing.T) {
 		sinktest.WantFailure(t, s.Send(t.Context(), sink.Message{Headers: map[string]string{name: value}}), true, "header")
 	}
 	rc.requests(t, 0)
+}
+
+func TestEachSecretSigns(t *testing.T) {
+	rc := listen(t, nil)
+	both := []string{signingSecret, "", otherSecret + "\n"}
+	sinktest.Deliver(t, open(t, webhooksink.Config{URL: rc.URL, Secrets: both}), sink.Message{})
+	sinktest.Deliver(t, open(t, webhooksink.Config{AllowedNetworks: loopback, Resolve: func(context.Context, sink.Message) (webhooksink.Endpoint, error) {
+		return webhooksink.Endpoint{URL: rc.URL, Secrets: both}, nil
+	}}), sink.Message{})
+	for _, got := range rc.requests(t, 2) {
+		verify(t, signingSecret, got)
+		verify(t, otherSecret, got)
+	}
+}
+
+func TestASendersSignaturePassesThroughASinkWithNoSecret(t *testing.T) {
+	rc := listen(t, nil)
+	theirs := map[string]string{"webhook-id": "evt.1", "webhook-timestamp": "1700000000", "webhook-signature": "v1,YQ== v1,Yg=="}
+	sinktest.Deliver(t, open(t, webhooksink.Config{URL: rc.URL}), sink.Message{ID: "ours", Headers: theirs})
+	for name, want := range theirs {
+		if got := strings.Join(rc.requests(t, 1)[0].Header.Values(name), "|"); got != want {
+			t.Errorf("%s is %q, want %q", name, got, want)
+		}
+	}
 }

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unicode/utf8"
 
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -36,13 +37,16 @@ func TestStatusDecidesTheOutcome(t *testing.T) {
 		sinktest.Deliver(t, s, status(code))
 	}
 	for terminal, codes := range map[bool][]int{
-		false: {408, 425, 429, 500, 501, 502, 503, 504, 599},
-		true:  {101, 301, 302, 303, 304, 307, 308, 400, 401, 403, 404, 409, 410, 413, 422},
+		false: {101, 301, 302, 303, 304, 307, 308, 401, 403, 404, 405, 408, 409, 425, 429, 500, 501, 502, 503, 504, 599},
+		true:  {400, 410, 413, 415, 422},
 	} {
 		for _, code := range codes {
 			sinktest.WantFailure(t, s.Send(t.Context(), status(code)), terminal, fmt.Sprint("webhook send: ", code))
 		}
 	}
+	custom := open(t, webhooksink.Config{URL: rc.URL, TerminalStatuses: []int{404}})
+	sinktest.WantFailure(t, custom.Send(t.Context(), status(404)), true, "404")
+	sinktest.WantFailure(t, custom.Send(t.Context(), status(400)), false, "400")
 	page.requests(t, 0)
 }
 
@@ -69,6 +73,32 @@ func TestRetryAfter(t *testing.T) {
 	}
 }
 
+func TestThrottlingAndTheAnswer(t *testing.T) {
+	for _, c := range []struct {
+		status    int
+		after     string
+		throttled bool
+	}{{200, "", false}, {429, "", true}, {403, "0", true}, {503, "5", true}, {503, "", false}, {410, "5", false}} {
+		rc := listen(t, func(_ int, w http.ResponseWriter, _ *http.Request) {
+			if c.after != "" {
+				w.Header().Set("Retry-After", c.after)
+			}
+			http.Error(w, "got hunter22\n\xff"+strings.Repeat("é", 50_000), c.status)
+		})
+		var answer sink.Answer
+		err := open(t, webhooksink.Config{URL: rc.URL + "?k=hunter22"}).Send(sink.WithAnswer(t.Context(), &answer), sink.Message{})
+		if _, throttled := sink.RetryDelay(err); throttled != c.throttled {
+			t.Errorf("%+v: throttled is %t", c, throttled)
+		}
+		if answer.Status != c.status || len(answer.Text) > 256 || !utf8.ValidString(answer.Text) || !strings.HasPrefix(answer.Text, "got *** \ufffdé") {
+			t.Errorf("%+v: answer %+v", c, answer)
+		}
+		if typed, ok := errors.AsType[*webhooksink.StatusError](err); ok != (c.status != 200) || ok && (typed.Status != c.status || typed.Text != answer.Text) {
+			t.Errorf("%+v: %#v", c, typed)
+		}
+	}
+}
+
 func TestAnEchoedSecretIsMasked(t *testing.T) {
 	rc := listen(t, func(_ int, w http.ResponseWriter, r *http.Request) {
 		_, token, _ := strings.Cut(r.Header.Get("X-Token"), " ")
@@ -84,7 +114,7 @@ func TestAnEchoedSecretIsMasked(t *testing.T) {
 	}{
 		{cfg: webhooksink.Config{URL: url, Secret: signingSecret}},
 		{cfg: webhooksink.Config{AllowedHosts: []string{rc.host()}, Secret: signingSecret}, m: to(url)},
-		{cfg: webhooksink.Config{Resolve: resolve}},
+		{cfg: webhooksink.Config{Resolve: resolve, AllowedNetworks: loopback}},
 	} {
 		c.cfg.Headers, c.m.Headers = map[string]string{"X-Odd": "hunter25"}, map[string]string{"X-Token": "Bearer hunter26"}
 		err := open(t, c.cfg).Send(t.Context(), c.m)
@@ -202,6 +232,6 @@ func TestTLSIsVerifiedAndSpeaksHTTP2(t *testing.T) {
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	m := sink.Message{Body: []byte("x"), Headers: map[string]string{"Idempotency-Key": "k"}}
-	sinktest.WantFailure(t, open(t, webhooksink.Config{URL: server.URL}).Send(t.Context(), m), false, "certificate")
+	sinktest.WantFailure(t, open(t, webhooksink.Config{URL: server.URL}).Send(t.Context(), m), false, "set ca_file")
 	sinktest.Deliver(t, open(t, webhooksink.Config{URL: server.URL, TLSConfig: server.Client().Transport.(*http.Transport).TLSClientConfig}), m)
 }

@@ -12,14 +12,15 @@ import (
 	"github.com/parsec/parsec/internal/urlport"
 	"github.com/parsec/parsec/sink"
 	"github.com/parsec/parsec/sink/internal/httppost"
+	"github.com/parsec/parsec/sink/internal/recipient"
 )
 
-const recipientURL = "url"
-
-// target is where one message goes, and the key that signs it.
+// target is where one message goes, and the keys that sign it.
 type target struct {
-	url *url.URL
-	key []byte
+	url  *url.URL
+	keys [][]byte
+	// guarded is set unless the operator named the host, as URL or as an exact allowed host.
+	guarded bool
 }
 
 // Routes reports whether the sink has AllowedHosts or Resolve.
@@ -48,7 +49,7 @@ func (s *Sink) route(ctx context.Context, m sink.Message) (target, error) {
 		to, err := s.resolved(endpoint)
 		return to, sink.Terminal(err)
 	}
-	to, err := s.requested(m.Recipient[recipientURL])
+	to, err := s.requested(m)
 	return to, sink.Terminal(err)
 }
 
@@ -56,17 +57,24 @@ func (s *Sink) resolved(endpoint Endpoint) (to target, err error) {
 	if to.url, err = httppost.ParseURL(endpoint.URL); err != nil {
 		return to, fmt.Errorf("resolve: the endpoint's URL %w", err)
 	}
-	if to.key, err = parseKey(endpoint.Secret); err != nil {
-		return to, fmt.Errorf("resolve: the endpoint's Secret %w", err)
+	if to.keys, err = parseKeys(endpoint.Secret, endpoint.Secrets); err != nil {
+		return to, fmt.Errorf("resolve: the endpoint's %w", err)
 	}
-	if to.key == nil {
-		to.key = s.home.key
+	if to.keys == nil {
+		to.keys = s.home.keys
 	}
+	to.guarded = true
 	return to, nil
 }
 
-// requested returns the target of a message whose recipient.url is raw.
-func (s *Sink) requested(raw string) (target, error) {
+// requested returns the target of m on a sink with no Resolve.
+func (s *Sink) requested(m sink.Message) (target, error) {
+	raw := m.Recipient[secret.RecipientURL]
+	for key, value := range m.Recipient {
+		if raw == "" && recipient.NamesURL(key, value) {
+			return target{}, fmt.Errorf("recipient.%.64s would be ignored; a webhook's URL goes in recipient.url", key)
+		}
+	}
 	if raw == "" {
 		if s.home.url == nil {
 			return target{}, errors.New("the message has no recipient.url, and the sink has no URL of its own")
@@ -80,7 +88,9 @@ func (s *Sink) requested(raw string) (target, error) {
 	if !slices.ContainsFunc(s.allowed, func(p hostPattern) bool { return p.matches(u) }) {
 		return target{}, fmt.Errorf("recipient.url names %s, which is not among the sink's allowed hosts", u.Host)
 	}
-	return target{url: u, key: s.home.key}, nil
+	named := s.home.url != nil && sameOrigin(s.home.url, u) ||
+		slices.ContainsFunc(s.allowed, func(p hostPattern) bool { return !p.subdomains && p.matches(u) })
+	return target{url: u, keys: s.home.keys, guarded: !named}, nil
 }
 
 // hostPattern is an entry of AllowedHosts.

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
+	"strings"
 	"testing"
 
 	"github.com/parsec/parsec/sink"
@@ -82,7 +84,7 @@ func TestResolveIsAskedEachTime(t *testing.T) {
 	first, second := listen(t, nil), listen(t, nil)
 	var endpoint webhooksink.Endpoint
 	var failure error
-	s := open(t, webhooksink.Config{Secret: signingSecret, Resolve: func(context.Context, sink.Message) (webhooksink.Endpoint, error) {
+	s := open(t, webhooksink.Config{Secret: signingSecret, AllowedNetworks: loopback, Resolve: func(context.Context, sink.Message) (webhooksink.Endpoint, error) {
 		return endpoint, failure
 	}})
 	endpoint = webhooksink.Endpoint{URL: first.URL}
@@ -110,5 +112,50 @@ func TestEndpointSurvivesAPanicInResolve(t *testing.T) {
 	s := open(t, webhooksink.Config{Resolve: func(context.Context, sink.Message) (webhooksink.Endpoint, error) { panic("boom") }})
 	if key := s.Endpoint(t.Context(), sink.Message{}); key != "" {
 		t.Errorf("key %q", key)
+	}
+}
+
+func TestAPrivateAddressNeedsAllowedNetworks(t *testing.T) {
+	rc := listen(t, nil)
+	_, port, _ := net.SplitHostPort(rc.host())
+	resolving := func(host string) webhooksink.Config {
+		return webhooksink.Config{Resolve: func(context.Context, sink.Message) (webhooksink.Endpoint, error) {
+			return webhooksink.Endpoint{URL: "http://" + net.JoinHostPort(host, port)}, nil
+		}}
+	}
+	for i, cfg := range []webhooksink.Config{resolving("127.0.0.1"), resolving("::ffff:127.0.0.1"), {AllowedHosts: []string{"*.0.0.1"}}} {
+		cfg.AllowedNetworks = []string{"10.0.0.0/8"}
+		sinktest.WantFailure(t, open(t, cfg).Send(t.Context(), to(rc.URL)), true, "allowed_networks")
+		rc.requests(t, i)
+		cfg.AllowedNetworks = loopback
+		sinktest.Deliver(t, open(t, cfg), to(rc.URL))
+	}
+	sinktest.WantFailure(t, open(t, resolving("localhost")).Send(t.Context(), sink.Message{}), true, "allowed_networks")
+	sinktest.Deliver(t, open(t, webhooksink.Config{AllowedHosts: []string{"*.0.0.1", "127.0.0.1"}}), to(rc.URL))
+	sinktest.Deliver(t, open(t, webhooksink.Config{URL: rc.URL, AllowedHosts: []string{"*.0.0.1"}}), to(rc.URL+"/other"))
+}
+
+func TestTraitsSurviveWrap(t *testing.T) {
+	rc := listen(t, nil)
+	for routes, cfg := range map[bool]webhooksink.Config{false: {URL: rc.URL}, true: {URL: rc.URL, AllowedHosts: []string{"a.example"}}} {
+		inner, calls := open(t, cfg), 0
+		s := sink.Wrap(inner, func(ctx context.Context, m sink.Message) error { calls++; return inner.Send(ctx, m) })
+		labelled := sink.Message{Recipient: map[string]string{"customer": "cus_1", "endpoint": "ep_1"}}
+		sinktest.Deliver(t, s, labelled)
+		router, traits := s.(sink.Router), sink.TraitsOf(s)
+		if calls != 1 || s.Name() != "hook" || router.Routes() != routes || router.Endpoint(t.Context(), labelled) != rc.URL ||
+			traits.OneAddress == routes || traits.Check(labelled) != nil || !s.(interface{ SendsID() bool }).SendsID() {
+			t.Errorf("routes %t: %d calls, traits %+v", routes, calls, traits)
+		}
+		for want, m := range map[string]sink.Message{
+			"allowed hosts":         to("https://b.example/hunter22"),
+			"recipient.URL":         {Recipient: map[string]string{"URL": "https://a.example/hunter22"}},
+			"recipient.webhook_url": {Recipient: map[string]string{"webhook_url": "https://a.example/hunter22"}},
+			"header":                {Headers: map[string]string{"A": "hunter22\nb"}},
+		} {
+			if err := traits.Check(m); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter22") {
+				t.Errorf("got %v, want %q", err, want)
+			}
+		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/sink"
 	"github.com/parsec/parsec/sink/internal/httppost"
+	"github.com/parsec/parsec/sink/internal/tlshint"
 )
 
 // Config says where and how a Sink posts. It needs URL, AllowedHosts or both,
@@ -25,6 +26,8 @@ type Config struct {
 	URL string
 	// Secret signs each request. It is "whsec_" and then base64.
 	Secret string
+	// Secrets each sign too, so that a receiver can change to a new one in its own time.
+	Secrets []string
 	// Headers are added to each request and win over the message's own, except
 	// that Content-Type is only a default. If URL is set, those that carry
 	// credentials go to its scheme, host and port alone.
@@ -34,6 +37,13 @@ type Config struct {
 	// AllowedHosts are the hosts that a message's recipient.url may name:
 	// "example.com" (any port), "example.com:8443" or "*.example.com".
 	AllowedHosts []string
+	// AllowedNetworks are the loopback, private and link-local addresses that a
+	// host from Resolve, or one that only a wildcard allows, may have:
+	// "10.0.0.0/8" or "127.0.0.1". Any other such address is a terminal failure.
+	AllowedNetworks []string
+	// TerminalStatuses are those that are not retried. Nil means 400, 410, 413,
+	// 415 and 422, and an empty list means none.
+	TerminalStatuses []int
 	// Resolve finds a message's endpoint, such as its customer's. It is asked
 	// again for every attempt and replay, and is called concurrently. Its error
 	// is retried unless marked with sink.Terminal.
@@ -45,9 +55,19 @@ type Config struct {
 // Endpoint is where Config.Resolve sends a message.
 type Endpoint struct {
 	URL string
-	// Secret, if set, signs in place of Config.Secret.
-	Secret string
+	// Secret and Secrets, if either is set, sign in place of those in Config.
+	Secret  string
+	Secrets []string
 }
+
+// StatusError is an answer whose status is not 2xx. errors.As finds it in the error of Send.
+type StatusError struct {
+	Status int
+	// Text is the start of the body: at most 256 bytes, with credentials masked.
+	Text string
+}
+
+func (e *StatusError) Error() string { return httppost.Describe(e.Status, e.Text) }
 
 // Sink posts a message's body, byte for byte. It is safe for concurrent use.
 type Sink struct {
@@ -85,8 +105,8 @@ func (s *Sink) configure(cfg Config) (err error) {
 		}
 		s.secrets = secret.InURL(s.home.url.String())
 	}
-	if s.home.key, err = parseKey(cfg.Secret); err != nil {
-		return fmt.Errorf("field Secret %w", err)
+	if s.home.keys, err = parseKeys(cfg.Secret, cfg.Secrets); err != nil {
+		return err
 	}
 	if s.allowed, err = parseHosts(cfg.AllowedHosts); err != nil {
 		return err
@@ -94,7 +114,10 @@ func (s *Sink) configure(cfg Config) (err error) {
 	if err = s.configureHeaders(cfg.Headers); err != nil {
 		return fmt.Errorf("field Headers: %w", err)
 	}
-	s.client, err = httppost.New(cfg.Timeout, cfg.TLSConfig)
+	s.client, err = httppost.New(httppost.Config{
+		Timeout: cfg.Timeout, TLSConfig: cfg.TLSConfig, TerminalStatuses: cfg.TerminalStatuses,
+		AllowedNetworks: cfg.AllowedNetworks, ManyHosts: s.Routes(),
+	})
 	return err
 }
 
@@ -105,8 +128,26 @@ func (s *Sink) Name() string { return s.name }
 // that has none needs one before its first attempt.
 func (s *Sink) SendsID() bool { return true }
 
-// Send makes one attempt. Network errors, 408, 425, 429 and 5xx may be retried;
-// any other failure is marked terminal.
+// Traits says whether the sink has one receiver, and which messages it could never send.
+func (s *Sink) Traits() sink.Traits { return sink.Traits{OneAddress: !s.Routes(), Check: s.check} }
+
+// check does not ask Resolve, whose answer may change before the message is sent.
+func (s *Sink) check(m sink.Message) (err error) {
+	var to target
+	if s.resolve != nil {
+		_, err = messageHeader(m)
+	} else if to, err = s.requested(m); err == nil {
+		_, err = s.header(m, to)
+	}
+	if err != nil {
+		return secret.Reword(err, secret.Excerpt(err.Error(), s.secretsOf(m, to)))
+	}
+	return nil
+}
+
+// Send makes one attempt. A status among TerminalStatuses, a bad header and a
+// URL that is not allowed are marked terminal. A 429, and any other status with
+// Retry-After, is marked with sink.RetryAfter.
 func (s *Sink) Send(ctx context.Context, m sink.Message) error {
 	ctx, cancel := s.client.Attempt(ctx)
 	defer cancel()
@@ -121,21 +162,36 @@ func (s *Sink) Send(ctx context.Context, m sink.Message) error {
 	if m.ID == "" {
 		m.ID = sink.NewID()
 	}
-	stamp(header, m, to.key, time.Now())
-	if failure := s.client.Post(ctx, cancel, to.url, header, m.Body); failure != nil {
-		return failure.Mark(s.describe(failure.Err, m, to), sink.Terminal, sink.RetryAfter)
+	stamp(header, m, to.keys, time.Now())
+	resp, err := s.client.Post(ctx, cancel, httppost.Request{URL: to.url, Header: header, Body: m.Body, Guarded: to.guarded})
+	if err != nil {
+		return s.describe(err, m, to)
 	}
-	return nil
+	answer := sink.Answer{Status: resp.Status}
+	if resp.Body != "" {
+		answer.Text = secret.Excerpt(resp.Body, s.secretsOf(m, to))
+	}
+	sink.RecordAnswer(ctx, answer)
+	if resp.OK() {
+		return nil
+	}
+	return resp.Mark(fmt.Errorf("webhook send: %w", &StatusError{Status: answer.Status, Text: answer.Text}))
 }
 
 // describe words err without any secret that the attempt knew.
 func (s *Sink) describe(err error, m sink.Message, to target) error {
-	secrets := slices.Concat(s.secrets, secret.InHeaders(m.Headers), secret.InURL(m.Recipient[recipientURL]),
-		[]string{keyText(s.home.key), keyText(to.key)})
-	if to.url != nil && to.url != s.home.url {
+	return secret.Reword(err, "webhook send: "+secret.Excerpt(err.Error(), s.secretsOf(m, to))+tlshint.For(err))
+}
+
+func (s *Sink) secretsOf(m sink.Message, to target) []string {
+	secrets := slices.Concat(s.secrets, secret.InMessage(m.Recipient, m.Headers))
+	for _, key := range slices.Concat(s.home.keys, to.keys) {
+		secrets = append(secrets, keyText(key))
+	}
+	if s.resolve != nil && to.url != nil {
 		secrets = append(secrets, secret.InURL(to.url.String())...)
 	}
-	return secret.Reword(err, "webhook send: "+secret.Excerpt(err.Error(), secrets))
+	return secrets
 }
 
 // Close closes the idle connections.

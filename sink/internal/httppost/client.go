@@ -11,51 +11,100 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/net/http/httpproxy"
 
 	"github.com/parsec/parsec/internal/urlport"
 )
 
 const (
 	defaultTimeout = 30 * time.Second
-	// idleConnections keeps a burst of sends from redialling: net/http keeps two.
-	idleConnections = 1024
-	maxHeaderBytes  = 256 << 10
+	maxHeaderBytes = 256 << 10
+	idleTime       = time.Minute
+	// maxIdle bounds the idle connections of a pool. With many hosts, each may
+	// keep as many as the outbox sends to one tenant at once.
+	maxIdle        = 4096
+	maxIdlePerHost = 64
 )
 
-// Client posts messages over a pool of connections. It is safe for concurrent use.
-type Client struct {
-	timeout   time.Duration
-	timedOut  error
-	transport *http.Transport
+// Config holds the settings of a Client. The sinks' own Config types describe them.
+type Config struct {
+	Timeout          time.Duration
+	TLSConfig        *tls.Config
+	TerminalStatuses []int
+	AllowedNetworks  []string
+	// ManyHosts keeps one host from filling the pool of idle connections.
+	ManyHosts bool
 }
 
-// New returns a Client whose attempts end after timeout, or 30s if that is zero.
-func New(timeout time.Duration, tlsConfig *tls.Config) (*Client, error) {
-	if timeout < 0 {
-		return nil, fmt.Errorf("field Timeout is %s; it must be above zero", timeout)
+// Client posts messages over pools of connections. It is safe for concurrent use.
+type Client struct {
+	timeout  time.Duration
+	timedOut error
+	terminal []int
+	guard    guard
+	proxy    func(*url.URL) (*url.URL, error)
+	// The guarded transport dials only what guard allows, and never a proxy.
+	trusted, guarded *http.Transport
+	broken           brokenHosts
+}
+
+// New checks cfg and returns a Client.
+func New(cfg Config) (*Client, error) {
+	if cfg.Timeout < 0 {
+		return nil, fmt.Errorf("field Timeout is %s; it must be above zero", cfg.Timeout)
 	}
-	timeout = cmp.Or(timeout, defaultTimeout)
-	return &Client{
-		timeout:  timeout,
-		timedOut: fmt.Errorf("no answer within %s: %w", timeout, context.DeadlineExceeded),
-		transport: &http.Transport{
-			Proxy: http.ProxyFromEnvironment,
-			// A dial outlives the request that began it, so it needs limits of its own.
-			DialContext:            (&net.Dialer{Timeout: timeout}).DialContext,
-			TLSHandshakeTimeout:    timeout,
-			TLSClientConfig:        tlsConfig.Clone(),
-			ForceAttemptHTTP2:      true,
-			HTTP2:                  &http.HTTP2Config{SendPingTimeout: 15 * time.Second}, // finds a dead shared connection
-			MaxIdleConns:           idleConnections,
-			MaxIdleConnsPerHost:    idleConnections,
-			IdleConnTimeout:        time.Minute,
-			MaxResponseHeaderBytes: maxHeaderBytes,
-			DisableCompression:     true,
-		},
-	}, nil
+	c := &Client{
+		timeout:  cmp.Or(cfg.Timeout, defaultTimeout),
+		terminal: slices.Clone(cfg.TerminalStatuses),
+		proxy:    httpproxy.FromEnvironment().ProxyFunc(),
+	}
+	c.timedOut = fmt.Errorf("no answer within %s: %w", c.timeout, context.DeadlineExceeded)
+	if c.terminal == nil {
+		c.terminal = []int{400, 410, 413, 415, 422}
+	}
+	for _, status := range c.terminal {
+		if status < 300 || status > 599 {
+			return nil, fmt.Errorf("TerminalStatuses holds %d; a failing status is from 300 to 599", status)
+		}
+	}
+	var err error
+	if c.guard, err = newGuard(cfg.AllowedNetworks, c.timeout); err != nil {
+		return nil, err
+	}
+	c.trusted, c.guarded = c.newTransport(cfg), c.newTransport(cfg)
+	c.trusted.Proxy = func(req *http.Request) (*url.URL, error) { return c.proxy(req.URL) }
+	c.guarded.DialContext = c.guard.dial
+	return c, nil
+}
+
+func (c *Client) newTransport(cfg Config) *http.Transport {
+	tlsConfig := cmp.Or(cfg.TLSConfig.Clone(), &tls.Config{MinVersion: tls.VersionTLS12})
+	// IIS and Apache may renegotiate once they have seen which path is asked for.
+	tlsConfig.Renegotiation = cmp.Or(tlsConfig.Renegotiation, tls.RenegotiateFreelyAsClient)
+	idle := min(maxIdle, openFileLimit()/8)
+	perHost := idle
+	if cfg.ManyHosts {
+		perHost = min(maxIdlePerHost, idle/4)
+	}
+	return &http.Transport{
+		// A dial outlives the request that began it, so it needs limits of its own.
+		DialContext:            (&net.Dialer{Timeout: c.timeout}).DialContext,
+		TLSHandshakeTimeout:    c.timeout,
+		TLSClientConfig:        tlsConfig,
+		ForceAttemptHTTP2:      true,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: 15 * time.Second}, // finds a dead shared connection
+		MaxIdleConns:           idle,
+		MaxIdleConnsPerHost:    perHost,
+		IdleConnTimeout:        idleTime,
+		MaxResponseHeaderBytes: maxHeaderBytes,
+		DisableCompression:     true,
+	}
 }
 
 // Attempt returns a context with the time limit of one attempt.
@@ -63,43 +112,83 @@ func (c *Client) Attempt(ctx context.Context) (context.Context, context.CancelFu
 	return context.WithTimeoutCause(ctx, c.timeout, c.timedOut)
 }
 
-// Post sends body once and follows no redirect. It returns nil for a 2xx answer.
-// ctx and cancel come from Attempt. Post takes over header.
-func (c *Client) Post(ctx context.Context, cancel context.CancelFunc, to *url.URL, header http.Header, body []byte) *Failure {
+// Request is one POST.
+type Request struct {
+	URL *url.URL
+	// Header is changed by Post.
+	Header http.Header
+	Body   []byte
+	// Guarded is set if the operator did not name the host, which then may not
+	// have a private address.
+	Guarded bool
+}
+
+// Post sends r at most once and follows no redirect. It returns an error only if
+// no status came back. ctx and cancel come from Attempt.
+func (c *Client) Post(ctx context.Context, cancel context.CancelFunc, r Request) (Response, error) {
+	transport, err := c.transportFor(ctx, r)
+	if err != nil {
+		return Response{}, err
+	}
+	w := &watcher{host: r.URL.Host, broken: &c.broken, cancel: cancel}
+	resp, err := transport.RoundTrip(r.build(httptrace.WithClientTrace(ctx, w.trace())))
+	if err == nil {
+		defer resp.Body.Close()
+		return c.read(resp, cancel), nil
+	}
+	switch cause := context.Cause(ctx); {
+	case w.stoppedRepeat:
+		return Response{}, errors.New("the receiver reset the HTTP/2 stream without an answer")
+	case errors.Is(cause, c.timedOut):
+		err = cause
+	case cause != nil:
+		return Response{}, err
+	}
+	w.failed()
+	return Response{}, err
+}
+
+func (c *Client) transportFor(ctx context.Context, r Request) (*http.Transport, error) {
+	if !r.Guarded {
+		return c.trusted, nil
+	}
+	proxy, err := c.proxy(r.URL)
+	if proxy == nil {
+		return c.guarded, err
+	}
+	return c.trusted, c.guard.checkName(ctx, r.URL.Hostname())
+}
+
+func (r Request) build(ctx context.Context) *http.Request {
 	// net/http resends a POST on a dropped connection, unseen by the retrier,
 	// if it finds one of these headers in its canonical spelling.
 	for _, name := range [...]string{"Idempotency-Key", "X-Idempotency-Key"} {
-		if values, ok := header[name]; ok {
-			delete(header, name)
-			header[strings.ToLower(name)] = values
+		if values, ok := r.Header[name]; ok {
+			delete(r.Header, name)
+			r.Header[strings.ToLower(name)] = values
 		}
 	}
-	if header["User-Agent"] == nil {
-		header["User-Agent"] = []string{"Parsec"}
+	if r.Header["User-Agent"] == nil {
+		r.Header["User-Agent"] = []string{"Parsec"}
 	}
-	req := (&http.Request{Method: http.MethodPost, URL: to, Header: header, ContentLength: int64(len(body))}).WithContext(ctx)
-	if len(body) > 0 {
-		// GetBody lets net/http try again with a request that the server never took.
+	req := (&http.Request{Method: http.MethodPost, URL: r.URL, Header: r.Header, ContentLength: int64(len(r.Body))}).WithContext(ctx)
+	if body := r.Body; len(body) > 0 {
+		// GetBody lets net/http try again with a request that it never wrote.
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		req.Body = io.NopCloser(bytes.NewReader(body))
 	}
-	if to.User != nil && header["Authorization"] == nil {
-		password, _ := to.User.Password()
-		req.SetBasicAuth(to.User.Username(), password)
+	if user := r.URL.User; user != nil && r.Header["Authorization"] == nil {
+		password, _ := user.Password()
+		req.SetBasicAuth(user.Username(), password)
 	}
-	resp, err := c.transport.RoundTrip(req)
-	if err != nil {
-		if cause := context.Cause(ctx); errors.Is(cause, c.timedOut) {
-			err = cause
-		}
-		return &Failure{Err: err}
-	}
-	defer resp.Body.Close()
-	return judge(resp, cancel)
+	return req
 }
 
 // Close closes the idle connections.
-func (c *Client) Close() { c.transport.CloseIdleConnections() }
+func (c *Client) Close() {
+	c.trusted.CloseIdleConnections()
+	c.guarded.CloseIdleConnections()
+}
 
 // ParseURL reads an http or https URL. Its errors never quote it, as it may be a secret.
 func ParseURL(raw string) (*url.URL, error) {

@@ -2,14 +2,16 @@ package httppost
 
 import (
 	"context"
-	"errors"
 	"io"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/parsec/parsec/sink"
 )
 
 // The status decides the outcome, so the body is worth only this much reading and waiting.
@@ -18,75 +20,86 @@ const (
 	maxBodyWait  = time.Second
 )
 
-// Failure is a POST that was not answered with 2xx.
-type Failure struct {
-	// Err is the network's error, or the status and the start of the response.
-	// Its text may be long, and may repeat secrets.
-	Err        error
-	terminal   bool
-	retryAfter time.Duration
+// Response is a receiver's answer, and what it means for the message.
+type Response struct {
+	Status int
+	// Body is the start of the body. It may be long, and may repeat secrets.
+	Body string
+	// Terminal and Throttled apply to a failure. Wait is from Retry-After.
+	Terminal, Throttled bool
+	Wait                time.Duration
 }
 
-// Mark puts on err, the caller's wording of f, the mark that f calls for, if any.
-func (f *Failure) Mark(err error, terminal func(error) error, retryAfter func(error, time.Duration) error) error {
+// OK reports whether the status is 2xx.
+func (r Response) OK() bool { return r.Status/100 == 2 }
+
+// Mark puts on err, the sink's wording of a failure, the mark that r calls for, if any.
+func (r Response) Mark(err error) error {
 	switch {
-	case f.terminal:
-		return terminal(err)
-	case f.retryAfter > 0:
-		return retryAfter(err, f.retryAfter)
+	case r.Terminal:
+		return sink.Terminal(err)
+	case r.Throttled:
+		return sink.RetryAfter(err, r.Wait)
 	}
 	return err
 }
 
-func judge(resp *http.Response, cancel context.CancelFunc) *Failure {
-	code := resp.StatusCode
-	if code == http.StatusSwitchingProtocols {
-		resp.Body = http.NoBody // the body is the bare connection, which no context ends
+// Describe words a failing status and the masked start of its body.
+func Describe(status int, excerpt string) string {
+	text := strings.TrimSpace(strconv.Itoa(status) + " " + http.StatusText(status))
+	switch {
+	case status/100 == 3:
+		return text + ": redirects are not followed; use the final URL"
+	case excerpt != "":
+		return text + ": " + excerpt
 	}
-	if resp.Body != http.NoBody {
+	return text
+}
+
+func (c *Client) read(resp *http.Response, cancel context.CancelFunc) Response {
+	r := Response{Status: resp.StatusCode, Terminal: slices.Contains(c.terminal, resp.StatusCode)}
+	// After a 101 the body is the bare connection, which no context ends.
+	if resp.Body != http.NoBody && r.Status != http.StatusSwitchingProtocols {
 		defer time.AfterFunc(maxBodyWait, cancel).Stop()
+		r.Body = readBody(resp.Body) // which also frees the connection for reuse
 	}
-	if code/100 == 2 {
-		if resp.Body != http.NoBody {
-			_, _ = io.CopyN(io.Discard, resp.Body, maxBodyBytes) // frees the connection for reuse
-		}
-		return nil
+	if resp.Header["Retry-After"] != nil {
+		r.Throttled, r.Wait = true, retryAfter(resp.Header, time.Now())
 	}
-	text := strings.TrimSpace(strconv.Itoa(code) + " " + http.StatusText(code))
-	if code/100 == 3 {
-		text += ": redirects are not followed; use the final URL"
-	} else if body := readBody(resp.Body); body != "" {
-		text += ": " + body
-	}
-	retried := code >= 500 || code == http.StatusRequestTimeout || code == http.StatusTooEarly || code == http.StatusTooManyRequests
-	return &Failure{Err: errors.New(text), terminal: !retried, retryAfter: retryAfter(resp.Header, time.Now())}
+	r.Throttled = r.Throttled || r.Status == http.StatusTooManyRequests
+	return r
 }
 
 func readBody(r io.Reader) string {
 	body, err := io.ReadAll(io.LimitReader(r, maxBodyBytes))
-	text := string(body)
-	if err != nil || len(body) == maxBodyBytes {
+	if err != nil {
 		// The last word may be the start of a secret, which no mask would match.
-		text = strings.TrimRightFunc(text, func(r rune) bool { return !unicode.IsSpace(r) && r != '"' })
+		return strings.TrimRightFunc(string(body), func(r rune) bool { return !unicode.IsSpace(r) && r != '"' })
 	}
-	return strings.TrimSpace(text)
+	return string(body)
 }
 
 // retryAfter reads the Retry-After header. Junk is zero.
 func retryAfter(header http.Header, now time.Time) time.Duration {
+	// Nobody asks for a wait of 31 years: from there, a number is a Unix time.
+	const unixSeconds, unixMillis, beyond = 1e9, 1e12, 1e13
 	value := header.Get("Retry-After")
+	at, err := parseDate(value)
 	if strings.Trim(value, "0123456789.") == "" {
-		seconds, _ := strconv.ParseFloat(value, 64) // zero for junk, +Inf if out of range
-		if seconds >= math.MaxInt64/float64(time.Second) {
+		switch n, _ := strconv.ParseFloat(value, 64); { // zero for junk, +Inf if out of range
+		case n < unixSeconds:
+			return time.Duration(n * float64(time.Second))
+		case n < unixMillis:
+			at = time.UnixMilli(int64(n * 1000))
+		case n < beyond:
+			at = time.UnixMilli(int64(n))
+		default:
 			return math.MaxInt64
 		}
-		return time.Duration(seconds * float64(time.Second))
-	}
-	at, err := parseDate(value)
-	if err != nil {
+	} else if err != nil {
 		return 0
 	}
-	// The date is by the server's clock. If that is behind ours, count from it.
+	// The time is by the server's clock. If that is behind ours, count from it.
 	if sent, err := parseDate(header.Get("Date")); err == nil && sent.Before(now) {
 		now = sent
 	}

@@ -3,6 +3,7 @@ package httppost
 import (
 	"math"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -17,7 +18,10 @@ func TestRetryAfter(t *testing.T) {
 		{value: "120", want: 2 * time.Minute},
 		{value: "1.5", want: 1500 * time.Millisecond},
 		{value: "31536000", want: 365 * 24 * time.Hour},
-		{value: "9223372037", want: math.MaxInt64},
+		{value: strconv.FormatInt(now.Unix()+2, 10), want: 2 * time.Second},
+		{value: strconv.FormatInt(now.UnixMilli()+2500, 10), want: 2500 * time.Millisecond},
+		{value: strconv.FormatInt(now.Unix()-2, 10)},
+		{value: "99999999999", want: math.MaxInt64},
 		{value: strings.Repeat("9", 400), want: math.MaxInt64},
 		{value: "Fri, 01 Jan 2027 12:01:00 GMT", want: time.Minute},
 		{value: "Fri, 01 Jan 2027 12:01:00 UTC", want: time.Minute},

@@ -2,9 +2,8 @@ package config
 
 import (
 	"crypto/tls"
-	"crypto/x509"
-	"os"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/parsec/parsec"
@@ -21,7 +20,7 @@ type sinkConfig struct {
 	name   string
 	retry  retrier.Config
 	limits parsec.SinkOptions
-	caFile string
+	files  tlsFiles
 	build  builder
 }
 
@@ -54,7 +53,8 @@ func (s *sinkConfig) read(v value) error {
 	}
 	var kind string
 	known := s.policyFields()
-	known["type"], known["ca_file"] = choice(&kind, "webhook", "smtp", "slack"), filePath(&s.caFile)
+	known["type"] = choice(&kind, "webhook", "smtp", "slack")
+	s.files.addFields(known)
 	if err := known["type"](entries[i].value); err != nil {
 		return err
 	}
@@ -63,25 +63,29 @@ func (s *sinkConfig) read(v value) error {
 	case "webhook":
 		s.build = webhook(known)
 	case "smtp":
-		s.build, required = smtp(known), []string{"host", "from"}
+		s.build, required = smtp(known, &s.limits.Concurrency), []string{"host", "from"}
 	case "slack":
 		s.build, required = slack(known), []string{"url"}
 	}
 	if err := v.fields(known, required...); err != nil {
 		return err
 	}
+	if err := s.files.check(); err != nil {
+		return v.errorf("%w", err)
+	}
 	if _, err := s.build(s.name, nil); err != nil {
-		return blame(v, entries, err)
+		return locate(v, entries, err)
 	}
 	return nil
 }
 
-// blame rewords a sink's refusal of its settings with the file's names for
+// locate rewords a sink's refusal of its settings with the file's names for
 // them, on the line of the first that it names.
-func blame(v value, entries []entry, refusal error) error {
+func locate(v value, entries []entry, refusal error) error {
 	_, text, _ := strings.Cut(refusal.Error(), `": `)
 	text = strings.NewReplacer(
 		"fields ", "", "field ", "", "set it, AllowedHosts or Resolve", "set it or allowed_hosts", "AllowedHosts", "allowed_hosts",
+		"AllowedNetworks", "allowed_networks", "TerminalStatuses", "terminal_statuses", "TokenSource", "oauth2",
 		"URL is", "url is", "URL must", "url must", "URL has", "url has", "TLS is", "tls is", "Secret", "secret", "Headers", "headers",
 		"Host", "host", "Port", "port", "Username", "username", "Password", "password", "From", "from", "Hello", "hello",
 	).Replace(text)
@@ -99,6 +103,8 @@ func webhook(known fields) builder {
 	var cfg webhooksink.Config
 	known["url"], known["secret"], known["timeout"] = text(&cfg.URL), text(&cfg.Secret), duration(&cfg.Timeout)
 	known["headers"], known["allowed_hosts"] = textMap(&cfg.Headers), textList(&cfg.AllowedHosts)
+	known["secrets"], known["allowed_networks"] = textList(&cfg.Secrets), textList(&cfg.AllowedNetworks)
+	known["terminal_statuses"] = statuses(&cfg.TerminalStatuses)
 	return func(name string, trust *tls.Config) (sink.Sink, error) {
 		cfg.TLSConfig = trust
 		return webhooksink.New(name, cfg)
@@ -108,25 +114,37 @@ func webhook(known fields) builder {
 func slack(known fields) builder {
 	var cfg slacksink.Config
 	known["url"], known["markdown"], known["timeout"] = text(&cfg.URL), boolean(&cfg.Markdown), duration(&cfg.Timeout)
+	known["terminal_statuses"] = statuses(&cfg.TerminalStatuses)
 	return func(name string, trust *tls.Config) (sink.Sink, error) {
 		cfg.TLSConfig = trust
 		return slacksink.New(name, cfg)
 	}
 }
 
+// statuses reads a list of failing HTTP statuses. An empty list is not nil,
+// which would mean the default.
+func statuses(to *[]int) reader {
+	return func(v value) error {
+		if v.isNull() {
+			return v.errorf("it is empty; list the statuses, or write [] for none")
+		}
+		*to = []int{}
+		return each(func(item value) error {
+			*to = append(*to, 0)
+			return parsed(&(*to)[len(*to)-1], "a status from 300 to 599", func(s string) (int, bool) {
+				status, err := strconv.Atoi(s)
+				return status, err == nil
+			})(item)
+		})(v)
+	}
+}
+
 func (s *sinkConfig) open() (sink.Sink, error) {
-	if s.caFile == "" {
-		return s.build(s.name, nil)
-	}
-	pem, err := os.ReadFile(s.caFile)
+	trust, err := s.files.load()
 	if err != nil {
-		return nil, s.at.errorf("ca_file: %w", err)
+		return nil, s.at.errorf("%w", err)
 	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
-		return nil, s.at.errorf("ca_file %s holds no PEM certificate", s.caFile)
-	}
-	return s.build(s.name, &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12})
+	return s.build(s.name, trust)
 }
 
 // HasSink reports whether a sink has this name.

@@ -2,6 +2,7 @@ package smtpsink_test
 
 import (
 	"bytes"
+	"encoding/base64"
 	"io"
 	"maps"
 	"mime"
@@ -25,7 +26,13 @@ func parse(t *testing.T, got received) (header mail.Header, body string) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	text, err := io.ReadAll(quotedprintable.NewReader(m.Body))
+	switch m.Header.Get("Content-Transfer-Encoding") {
+	case "quoted-printable":
+		m.Body = quotedprintable.NewReader(m.Body)
+	case "base64":
+		m.Body = base64.NewDecoder(base64.StdEncoding, m.Body)
+	}
+	text, err := io.ReadAll(m.Body)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,14 +49,17 @@ func send(t *testing.T, m sink.Message) received {
 
 func TestBodyAndItsType(t *testing.T) {
 	for given, want := range map[string]string{
-		"":                             "text/plain; charset=UTF-8",
-		"application/json":             "text/plain; charset=UTF-8",
-		"Text/HTML":                    "text/html; charset=UTF-8",
-		"text/html; charset=Shift_JIS": "text/html; charset=Shift_JIS",
+		"":                                 "text/plain; charset=UTF-8",
+		"application/json":                 "application/json",
+		`application/pdf; name="a  b.pdf"`: `application/pdf; name="a  b.pdf"`,
+		"text/calendar; method=REQUEST":    "text/calendar; method=REQUEST",
+		`image/png; name="é.png"`:          "image/png; name*=utf-8''%C3%A9.png",
+		"Text/HTML":                        "Text/HTML; charset=UTF-8",
+		"text/html; charset=Shift_JIS":     "text/html; charset=Shift_JIS",
 	} {
 		m := toAda()
 		m.Headers = map[string]string{"content-type": given}
-		m.Body = []byte("Grüße \r\n.\r\nMAIL FROM:<x@example.com>\r\n\x00\xff=" + strings.Repeat("a", 5000) + "\r\n")
+		m.Body = []byte("Grüße \r\n.\r\nMAIL FROM:<x@example.com>\r\n\x00\xff=" + strings.Repeat("a", 5000) + "\nLF\rCR \n\n.no line break ")
 		if header, body := parse(t, send(t, m)); !slices.Equal(header["Content-Type"], []string{want}) || body != string(m.Body) {
 			t.Errorf("%q: sent as %q with body %.80q", given, header["Content-Type"], body)
 		}
@@ -99,7 +109,7 @@ func TestABadAddressOrHeaderIsTerminalAndNothingIsSent(t *testing.T) {
 	srv := &server{}
 	s := open(t, srv.start(t))
 	for _, address := range []string{
-		"", "ada", "ada@example.com, eve@example.com", "ada@example.com\r\nRCPT TO:<eve@example.com>",
+		"", "ada", "ada@example.com, eve", "nobody:;", "ada@example.com\r\nRCPT TO:<eve@example.com>",
 		"\"a\r\nb\"@example.com", "Ada\r\nBcc: eve@example.com <ada@example.com>", "a\x00@example.com", strings.Repeat("a", 300) + "@example.com",
 	} {
 		sinktest.WantFailure(t, s.Send(t.Context(), to(address)), true, "recipient.address")
@@ -143,4 +153,64 @@ func TestARetryKeepsTheMessageID(t *testing.T) {
 			t.Errorf("id %q was sent as %q, then %q", id, sent, second.Get("Message-Id"))
 		}
 	}
+}
+
+func TestListsAndName(t *testing.T) {
+	m := toAda()
+	m.Recipient = map[string]string{
+		"address": `ada@example.com, "Bo, B." <bo@example.com>`, "name": "Ada\r\nLövelace", "CC": "cy@example.com,\n ada@example.com",
+		"bcc": "di@example.com", "customer": "cus_1", "email": "ada@example.com",
+	}
+	got := send(t, m)
+	header, _ := parse(t, got)
+	people, err := header.AddressList("To")
+	if err != nil || len(people) != 2 || people[0].Name != "Ada Lövelace" || people[1].Name != "Bo, B." ||
+		header.Get("Cc") != "<cy@example.com>, <ada@example.com>" || bytes.Contains(got.content, []byte("di@")) ||
+		got.to != "ada@example.com bo@example.com cy@example.com di@example.com" {
+		t.Errorf("%v, to %s:\n%s", err, got.to, got.content)
+	}
+}
+
+func TestAFinishedMailIsSentAsItIs(t *testing.T) {
+	const head = "From: a@example.com\r\nTo: ada@example.com\r\n"
+	const rest = "Content-Type: multipart/mixed;\r\n boundary=b\r\n\r\n--b\r\n\r\n.Grüße\r\nBcc: text\r\n--b--\r\n"
+	for _, given := range []string{head + rest, "\ufeff" + strings.ReplaceAll(head+rest, "\r\n", "\n"), head + "BCC: Di\r\n <di@example.com>\r\n" + rest} {
+		m := toAda()
+		m.Recipient["bcc"], m.Headers, m.Body = "di@example.com", map[string]string{"Content-Type": "message/rfc822"}, []byte(given)
+		if got := send(t, m); string(got.content) != head+rest || got.to != "ada@example.com di@example.com" {
+			t.Errorf("to %s:\n%q", got.to, got.content)
+		}
+	}
+}
+
+func TestCheckRefusesWhatSendWould(t *testing.T) {
+	srv := &server{}
+	s := open(t, srv.start(t))
+	with := func(key, value string) sink.Message {
+		m := toAda()
+		m.Recipient[key] = value
+		return m
+	}
+	finished := func(body string) sink.Message {
+		m := toAda()
+		m.Headers, m.Body = map[string]string{"Content-Type": "message/rfc822"}, []byte(body)
+		return m
+	}
+	traits := sink.TraitsOf(s)
+	for want, m := range map[string]sink.Message{
+		"no recipient.address": {},
+		"recipient.cc":         with("cc", "nobody"),
+		"recipient.to":         with("to", "bo@example.com"),
+		"recipient.Reply-To":   with("Reply-To", "bo@example.com"),
+		"not a finished mail":  finished("Dear Ada,\n"),
+		"recipient.bcc":        finished("Bcc: di@example.com\n\nHello"),
+		"line 3":               finished("To: ada@example.com\n\n" + strings.Repeat("a", 999)),
+	} {
+		sinktest.WantFailure(t, traits.Check(m), false, want)
+		sinktest.WantFailure(t, s.Send(t.Context(), m), true, want)
+	}
+	if err := traits.Check(toAda()); err != nil || !traits.OneAddress || traits.Concurrency != 3 {
+		t.Errorf("traits %+v, %v", traits, err)
+	}
+	srv.want(t, 0, 0)
 }

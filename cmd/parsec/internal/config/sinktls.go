@@ -1,0 +1,84 @@
+package config
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+)
+
+// tlsFiles are a sink's certificates.
+type tlsFiles struct {
+	ca, cert, key string
+}
+
+func (f *tlsFiles) addFields(known fields) {
+	known["ca_file"], known["cert_file"], known["key_file"] = filePath(&f.ca), filePath(&f.cert), filePath(&f.key)
+}
+
+func (f *tlsFiles) check() error {
+	if (f.cert == "") != (f.key == "") {
+		return errors.New("cert_file and key_file go together; set both or neither")
+	}
+	return nil
+}
+
+// load reads the files. With none, it returns nil, which is the default settings.
+func (f *tlsFiles) load() (*tls.Config, error) {
+	if *f == (tlsFiles{}) {
+		return nil, nil
+	}
+	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
+	if f.ca != "" {
+		pem, err := readPEM(f.ca)
+		if err != nil {
+			return nil, fmt.Errorf("ca_file: %w", err)
+		}
+		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("ca_file %s holds no PEM certificate", f.ca)
+		}
+	}
+	if f.cert == "" {
+		return cfg, nil
+	}
+	first, err := f.loadPair()
+	if err != nil {
+		return nil, err
+	}
+	// Each handshake reads the files again, to pick up a renewal. Halfway through
+	// one, when they do not match, the last good pair serves.
+	var good atomic.Pointer[tls.Certificate]
+	good.Store(first)
+	cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		if pair, err := f.loadPair(); err == nil {
+			good.Store(pair)
+		}
+		return good.Load(), nil
+	}
+	return cfg, nil
+}
+
+func (f *tlsFiles) loadPair() (*tls.Certificate, error) {
+	cert, err := readPEM(f.cert)
+	if err != nil {
+		return nil, fmt.Errorf("cert_file: %w", err)
+	}
+	key, err := readPEM(f.key)
+	if err != nil {
+		return nil, fmt.Errorf("key_file: %w", err)
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("cert_file %s and key_file %s must be a PEM certificate and its unencrypted key: %w", f.cert, f.key, err)
+	}
+	return &pair, nil
+}
+
+// readPEM drops a byte order mark, behind which a PEM block would not be found.
+func readPEM(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
