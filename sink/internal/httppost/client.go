@@ -137,6 +137,8 @@ func (c *Client) Post(ctx context.Context, cancel context.CancelFunc, r Request)
 		return c.read(resp, cancel), nil
 	}
 	switch cause := context.Cause(ctx); {
+	case w.discarded && cause == nil:
+		return c.Post(ctx, cancel, r) // nothing was sent
 	case w.stoppedRepeat:
 		return Response{}, errors.New("the receiver reset the HTTP/2 stream without an answer")
 	case errors.Is(cause, c.timedOut):

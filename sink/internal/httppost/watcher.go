@@ -23,11 +23,13 @@ type watcher struct {
 	reused        bool
 	written       atomic.Bool
 	stoppedRepeat bool
+	// discarded is set if conn was closed before the request could be written to it.
+	discarded bool
 }
 
 func (w *watcher) trace() *httptrace.ClientTrace {
 	return &httptrace.ClientTrace{
-		GetConn:      func(string) { w.stopRepeat() },
+		GetConn:      w.getConn,
 		GotConn:      w.gotConn,
 		WroteHeaders: func() { w.written.Store(true) },
 	}
@@ -43,12 +45,17 @@ func (w *watcher) stopRepeat() {
 	}
 }
 
+func (w *watcher) getConn(string) {
+	w.stopRepeat()
+	w.discarded = false
+}
+
 func (w *watcher) gotConn(info httptrace.GotConnInfo) {
 	w.stopRepeat()
 	w.written.Store(false)
 	w.conn, w.reused = info.Conn, info.Reused
-	if info.WasIdle && w.broken.within(w.host, info.IdleTime) && !isHTTP2(info.Conn) {
-		_ = info.Conn.Close() // nothing can be written now, so net/http takes another
+	if w.discarded = info.WasIdle && w.broken.within(w.host, info.IdleTime) && !isHTTP2(info.Conn); w.discarded {
+		_ = info.Conn.Close()
 	}
 }
 
