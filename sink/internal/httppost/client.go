@@ -49,9 +49,16 @@ type Client struct {
 	terminal []int
 	guard    guard
 	proxy    func(*url.URL) (*url.URL, error)
-	// The guarded transport dials only what guard allows, and never a proxy.
-	trusted, guarded *http.Transport
-	broken           brokenHosts
+	pools    map[poolKind]*http.Transport
+	broken   brokenHosts
+}
+
+// poolKind says which pool a request's connection is from.
+type poolKind struct {
+	// A guarded pool dials only what guard allows, and never a proxy.
+	guarded bool
+	// http1 is for a receiver that has refused the request over HTTP/2.
+	http1 bool
 }
 
 // New checks cfg and returns a Client.
@@ -77,13 +84,14 @@ func New(cfg Config) (*Client, error) {
 	if c.guard, err = newGuard(cfg.AllowedNetworks, c.timeout); err != nil {
 		return nil, err
 	}
-	c.trusted, c.guarded = c.newTransport(cfg), c.newTransport(cfg)
-	c.trusted.Proxy = func(req *http.Request) (*url.URL, error) { return c.proxy(req.URL) }
-	c.guarded.DialContext = c.guard.dial
+	c.pools = map[poolKind]*http.Transport{}
+	for _, kind := range [...]poolKind{{}, {guarded: true}, {http1: true}, {guarded: true, http1: true}} {
+		c.pools[kind] = c.newTransport(cfg, kind)
+	}
 	return c, nil
 }
 
-func (c *Client) newTransport(cfg Config) *http.Transport {
+func (c *Client) newTransport(cfg Config, kind poolKind) *http.Transport {
 	tlsConfig := cmp.Or(cfg.TLSConfig.Clone(), &tls.Config{MinVersion: tls.VersionTLS12})
 	// IIS and Apache may renegotiate once they have seen which path is asked for.
 	tlsConfig.Renegotiation = cmp.Or(tlsConfig.Renegotiation, tls.RenegotiateFreelyAsClient)
@@ -92,7 +100,7 @@ func (c *Client) newTransport(cfg Config) *http.Transport {
 	if cfg.ManyHosts {
 		perHost = min(maxIdlePerHost, idle/4)
 	}
-	return &http.Transport{
+	transport := &http.Transport{
 		// A dial outlives the request that began it, so it needs limits of its own.
 		DialContext:            (&net.Dialer{Timeout: c.timeout}).DialContext,
 		TLSHandshakeTimeout:    c.timeout,
@@ -105,6 +113,15 @@ func (c *Client) newTransport(cfg Config) *http.Transport {
 		MaxResponseHeaderBytes: maxHeaderBytes,
 		DisableCompression:     true,
 	}
+	if kind.guarded {
+		transport.DialContext = c.guard.dial
+	} else {
+		transport.Proxy = func(req *http.Request) (*url.URL, error) { return c.proxy(req.URL) }
+	}
+	if kind.http1 {
+		transport.ForceAttemptHTTP2, tlsConfig.NextProtos = false, nil
+	}
+	return transport
 }
 
 // Attempt returns a context with the time limit of one attempt.
@@ -126,19 +143,26 @@ type Request struct {
 // Post sends r at most once and follows no redirect. It returns an error only if
 // no status came back. ctx and cancel come from Attempt.
 func (c *Client) Post(ctx context.Context, cancel context.CancelFunc, r Request) (Response, error) {
-	transport, err := c.transportFor(ctx, r)
+	kind, err := c.poolFor(ctx, r)
 	if err != nil {
 		return Response{}, err
 	}
+	return c.post(ctx, cancel, r, kind)
+}
+
+func (c *Client) post(ctx context.Context, cancel context.CancelFunc, r Request, kind poolKind) (Response, error) {
 	w := &watcher{host: r.URL.Host, broken: &c.broken, cancel: cancel}
-	resp, err := transport.RoundTrip(r.build(httptrace.WithClientTrace(ctx, w.trace())))
+	resp, err := c.pools[kind].RoundTrip(r.build(httptrace.WithClientTrace(ctx, w.trace())))
 	if err == nil {
 		defer resp.Body.Close()
 		return c.read(resp, cancel), nil
 	}
 	switch cause := context.Cause(ctx); {
 	case w.discarded && cause == nil:
-		return c.Post(ctx, cancel, r) // nothing was sent
+		return c.post(ctx, cancel, r, kind) // nothing was sent
+	case !kind.http1 && isHTTP2(w.conn) && strings.Contains(err.Error(), "HTTP_1_1_REQUIRED"): // net/http exports no type for it
+		// This is how a receiver says that it did not take the request, as it must renegotiate TLS first.
+		return c.post(ctx, cancel, r, poolKind{guarded: kind.guarded, http1: true})
 	case w.stoppedRepeat:
 		return Response{}, errors.New("the receiver reset the HTTP/2 stream without an answer")
 	case errors.Is(cause, c.timedOut):
@@ -150,15 +174,15 @@ func (c *Client) Post(ctx context.Context, cancel context.CancelFunc, r Request)
 	return Response{}, err
 }
 
-func (c *Client) transportFor(ctx context.Context, r Request) (*http.Transport, error) {
+func (c *Client) poolFor(ctx context.Context, r Request) (poolKind, error) {
 	if !r.Guarded {
-		return c.trusted, nil
+		return poolKind{}, nil
 	}
 	proxy, err := c.proxy(r.URL)
 	if proxy == nil {
-		return c.guarded, err
+		return poolKind{guarded: true}, err
 	}
-	return c.trusted, c.guard.checkName(ctx, r.URL.Hostname())
+	return poolKind{}, c.guard.checkName(ctx, r.URL.Hostname())
 }
 
 func (r Request) build(ctx context.Context) *http.Request {
@@ -188,8 +212,9 @@ func (r Request) build(ctx context.Context) *http.Request {
 
 // Close closes the idle connections.
 func (c *Client) Close() {
-	c.trusted.CloseIdleConnections()
-	c.guarded.CloseIdleConnections()
+	for _, pool := range c.pools {
+		pool.CloseIdleConnections()
+	}
 }
 
 // ParseURL reads an http or https URL. Its errors never quote it, as it may be a secret.

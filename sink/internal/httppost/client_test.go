@@ -47,30 +47,47 @@ func trusting(server *httptest.Server) *tls.Config {
 	return server.Client().Transport.(*http.Transport).TLSClientConfig
 }
 
+// resetting starts a server that reads each HTTP/2 request, counts it and calls
+// reset. Over HTTP/1.1 it answers 200.
+func resetting(reset func(*http2.Framer, uint32) error) (*httptest.Server, *atomic.Int32) {
+	var posts atomic.Int32
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server.EnableHTTP2 = true
+	server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, _ http.Handler) {
+		_, _ = io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
+		framer := http2.NewFramer(conn, conn)
+		for err := framer.WriteSettings(); err == nil; {
+			var frame http2.Frame
+			if frame, err = framer.ReadFrame(); err != nil {
+				return
+			}
+			if last, ok := frame.(interface{ StreamEnded() bool }); ok && last.StreamEnded() {
+				posts.Add(1)
+				err = reset(framer, frame.Header().StreamID)
+			}
+		}
+	}}
+	server.StartTLS()
+	return server, &posts
+}
+
+func TestAReceiverMayAskForHTTP1(t *testing.T) {
+	server, posts := resetting(func(f *http2.Framer, id uint32) error { return f.WriteRSTStream(id, http2.ErrCodeHTTP11Required) })
+	defer server.Close()
+	defer server.CloseClientConnections()
+	got, err := post(t, newClient(t, Config{TLSConfig: trusting(server)}), Request{URL: urlOf(server), Body: []byte("charge")})
+	if err != nil || !got.OK() || posts.Load() != 1 {
+		t.Errorf("got %+v, %v, after %d requests over HTTP/2", got, err, posts.Load())
+	}
+}
+
 func TestAResetStreamIsNotSentAgain(t *testing.T) {
 	for name, reset := range map[string]func(*http2.Framer, uint32) error{
 		"PROTOCOL_ERROR": func(f *http2.Framer, id uint32) error { return f.WriteRSTStream(id, http2.ErrCodeProtocol) },
 		"REFUSED_STREAM": func(f *http2.Framer, id uint32) error { return f.WriteRSTStream(id, http2.ErrCodeRefusedStream) },
 		"GOAWAY":         func(f *http2.Framer, _ uint32) error { return f.WriteGoAway(0, http2.ErrCodeNo, nil) },
 	} {
-		var posts atomic.Int32
-		server := httptest.NewUnstartedServer(nil)
-		server.EnableHTTP2 = true
-		server.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, _ http.Handler) {
-			_, _ = io.CopyN(io.Discard, conn, int64(len(http2.ClientPreface)))
-			framer := http2.NewFramer(conn, conn)
-			for err := framer.WriteSettings(); err == nil; {
-				var frame http2.Frame
-				if frame, err = framer.ReadFrame(); err != nil {
-					return
-				}
-				if last, ok := frame.(interface{ StreamEnded() bool }); ok && last.StreamEnded() {
-					posts.Add(1)
-					err = reset(framer, frame.Header().StreamID)
-				}
-			}
-		}}
-		server.StartTLS()
+		server, posts := resetting(reset)
 		c := newClient(t, Config{TLSConfig: trusting(server)})
 		for i, body := range []string{"charge", "", "charge"} {
 			if _, err := post(t, c, Request{URL: urlOf(server), Body: []byte(body)}); err == nil || !strings.Contains(err.Error(), "reset") || int(posts.Load()) != i+1 {

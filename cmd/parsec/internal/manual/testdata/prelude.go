@@ -38,7 +38,7 @@ var (
 	pool                         *pgxpool.Pool
 	db                           *sql.DB
 	mux                          *http.ServeMux
-	orders                       sink.Sink
+	orders, hooks                sink.Sink
 	msg                          sink.Message
 	body                         []byte
 	token                        string
