@@ -2,42 +2,35 @@ package redisdlq
 
 import (
 	"context"
-	_ "embed"
+	"embed"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
 
-var (
-	//go:embed lua/keys.lua
-	keysLua string
-	//go:embed lua/common.lua
-	commonLua string
-	//go:embed lua/lineage.lua
-	lineageLua string
-	//go:embed lua/bookkeeping.lua
-	bookkeepingLua string
-	//go:embed lua/add.lua
-	addLua string
-	//go:embed lua/get.lua
-	getLua string
-	//go:embed lua/small.lua
-	smallLua string
-	//go:embed lua/plan.lua
-	planLua string
-	//go:embed lua/lease.lua
-	leaseLua string
-	//go:embed lua/next.lua
-	nextLua string
-	//go:embed lua/settle.lua
-	settleLua string
-	//go:embed lua/remove.lua
-	removeLua string
-	//go:embed lua/stat.lua
-	statLua string
-	//go:embed lua/register.lua
-	registerLua string
-	//go:embed lua/permit.lua
-	permitLua string
+//go:embed lua
+var luaFiles embed.FS
+
+// join returns the text of some files in lua, named without ".lua" and apart by spaces.
+func join(names string) string {
+	var source []byte
+	for name := range strings.FieldsSeq(names) {
+		part, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err) // the names are constants
+		}
+		source = append(source, part...)
+	}
+	return string(source)
+}
+
+// The commands that the scripts run, for checkPermissions.
+const (
+	sharedCommands = "EXISTS k,HDEL k f,HGET k f,HINCRBY k f 1,HMGET k f,HSET k f v,TIME,UNLINK k,ZADD k 0 m," +
+		"ZRANGEBYLEX k - +,ZRANGEBYSCORE k 0 0,ZREM k m,ZREVRANGEBYLEX k + -,ZSCORE k m,"
+	storeCommands = sharedCommands + "HGETALL k,HSETNX k f v,TYPE k,XADD k * f v,XDEL k 1,XINFO STREAM k,XLEN k," +
+		"XRANGE k - +,XREVRANGE k + -,ZMSCORE k m,ZREMRANGEBYLEX k - +"
+	outboxCommands = sharedCommands + "HLEN k,HSCAN k 0,ZCARD k,ZLEXCOUNT k - +"
 )
 
 // A script's first line tells Redis whether to run it when out of memory.
@@ -53,29 +46,52 @@ type script struct{ source, hash string }
 func build(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
 
 type scripts struct {
-	addPlain, add, addAlways, get, small, plan, lease, next, settle, remove, stat, register, permit, writable *script
+	addPlain, add, addAlways, get, small, plan, lease, next, settle, remove, stat, register *script
 }
 
 func newScripts() scripts {
-	common := keysLua + commonLua
-	library := common + lineageLua
+	common := join("keys bulk common")
+	library := common + join("lineage")
 	return scripts{
 		// Redis defines a script's functions anew on each call, which a lone writer would notice.
-		addPlain:  build(writes + keysLua + addLua),
-		add:       build(writes + library + bookkeepingLua + addLua),
-		addAlways: build(writesAlways + library + bookkeepingLua + addLua),
-		get:       build(reads + library + getLua),
-		small:     build(reads + keysLua + smallLua),
-		plan:      build(reads + common + smallLua + planLua),
-		lease:     build(writesAlways + library + leaseLua),
-		next:      build(writesAlways + library + nextLua),
-		settle:    build(writesAlways + library + settleLua),
-		remove:    build(writesAlways + library + removeLua),
-		stat:      build(common + statLua),
-		register:  build(writesAlways + registerLua),
-		permit:    build(reads + permitLua),
-		// Redis refuses this whenever it would refuse any write, but for want of memory.
-		writable: build(writesAlways + "return 0"),
+		addPlain:  build(writes + join("keys add")),
+		add:       build(writes + library + join("bookkeeping add")),
+		addAlways: build(writesAlways + library + join("bookkeeping add")),
+		get:       build(reads + library + join("get")),
+		small:     build(reads + join("keys small")),
+		plan:      build(reads + common + join("small plan")),
+		lease:     build(writesAlways + library + join("lease")),
+		next:      build(writesAlways + library + join("next")),
+		settle:    build(writesAlways + library + join("settle")),
+		remove:    build(writesAlways + library + join("remove")),
+		stat:      build(common + join("stat")),
+		register:  build(writesAlways + join("register")),
+	}
+}
+
+type outboxScripts struct {
+	check, rebuild, put, putAlways, settle, settleAlways, sync, read, scan, lanes, history, stat *script
+}
+
+func newOutboxScripts() outboxScripts {
+	common := join("bulk outbox/common")
+	checked := common + join("outbox/check")
+	rows := checked + join("outbox/header")
+	put := rows + join("outbox/index outbox/sweep outbox/put")
+	settle := rows + join("outbox/index outbox/receipts outbox/settle")
+	return outboxScripts{
+		check:        build(reads + checked + "return 0"),
+		rebuild:      build(writesAlways + common + join("outbox/header outbox/index outbox/sweep outbox/rebuild")),
+		put:          build(writes + put),
+		putAlways:    build(writesAlways + put),
+		settle:       build(writes + settle),
+		settleAlways: build(writesAlways + settle),
+		sync:         build(writesAlways + checked + join("outbox/sweep outbox/sync")),
+		read:         build(reads + rows + join("outbox/read")),
+		scan:         build(reads + rows + join("outbox/scan")),
+		lanes:        build(reads + rows + join("outbox/lanes")),
+		history:      build(reads + checked + join("outbox/history")),
+		stat:         build(reads + rows + join("outbox/stat")),
 	}
 }
 

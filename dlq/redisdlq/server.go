@@ -82,12 +82,13 @@ func (s server) check(clusterClient, allowEviction bool) error {
 
 // warnings asks the masters for the risks to what is stored there. It fails, with
 // the cause, if the one that has key takes no writes.
-func (s *Store) warnings(ctx context.Context, key string) ([]string, error) {
-	if _, err := s.conn.do(ctx, s.scripts.writable.call(ctx, []string{key})); err != nil {
+func (h *handle) warnings(ctx context.Context, key string) ([]string, error) {
+	// Redis refuses a script that may write whenever it would refuse a write.
+	if _, err := h.conn.do(ctx, build(writesAlways+"return 0").call(ctx, []string{key})); err != nil {
 		return nil, fmt.Errorf("the store cannot be written: %w", err)
 	}
-	servers, err := s.conn.inspect(ctx)
-	return risks(servers, s.config.replicas.Fixed), err
+	servers, err := h.conn.inspect(ctx)
+	return risks(servers, h.config.replicas.Fixed), err
 }
 
 func risks(servers []server, fixedReplicas bool) []string {

@@ -26,7 +26,7 @@ func (s *Store) start(ctx context.Context) error {
 	if err := s.checkServers(ctx); err != nil {
 		return err
 	}
-	if err := s.checkPermissions(ctx); err != nil {
+	if err := s.checkPermissions(ctx, s.keys("sink")[:coreKeys], storeCommands); err != nil {
 		return err
 	}
 	registered, err := s.loadRegistry(ctx)
@@ -70,8 +70,9 @@ func (s *Store) checkServers(ctx context.Context) error {
 	return nil
 }
 
-func (s *Store) checkPermissions(ctx context.Context) error {
-	reply, err := s.conn.do(ctx, s.scripts.permit.call(ctx, s.keys("sink")[:coreKeys]))
+// checkPermissions asks whether the user may run commands, as lua/permit.lua takes them, on keys.
+func (h *handle) checkPermissions(ctx context.Context, keys []string, commands string) error {
+	reply, err := h.conn.do(ctx, build(reads+join("permit")).call(ctx, keys, commands))
 	if redis.HasErrorPrefix(err, "Error compiling script") {
 		return errcode.ConfigInvalid.Errorf("the server does not know script flags; Parsec needs Redis 7.0 or later")
 	}

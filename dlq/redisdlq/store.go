@@ -9,10 +9,7 @@ package redisdlq
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
 
@@ -23,13 +20,11 @@ import (
 
 // Store keeps records in Redis. It is safe for concurrent use.
 type Store struct {
-	config   config
-	conn     *conn
+	*handle
 	scripts  scripts
 	registry registry
 	// smallBelow has, by sink, a dlq.ID below which no record is large.
 	smallBelow sync.Map
-	closed     atomic.Bool
 }
 
 var _ dlq.Store = (*Store)(nil)
@@ -90,10 +85,8 @@ func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
 }
 
 func open(ctx context.Context, conn *conn, c config) (*Store, error) {
-	conn.users.Add(1)
 	s := &Store{
-		config:   c,
-		conn:     conn,
+		handle:   newHandle(conn, c),
 		scripts:  newScripts(),
 		registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}},
 	}
@@ -102,58 +95,3 @@ func open(ctx context.Context, conn *conn, c config) (*Store, error) {
 	}
 	return s, nil
 }
-
-// Close closes the client that OpenURL made, once the outbox is closed too.
-func (s *Store) Close() error {
-	if s.closed.Swap(true) {
-		return nil
-	}
-	return s.conn.release()
-}
-
-func (s *Store) location() string {
-	if strings.Contains(s.conn.address, "?") {
-		return s.conn.address + "&prefix=" + s.config.prefix
-	}
-	return s.conn.address + "?prefix=" + s.config.prefix
-}
-
-// ready returns the reason, if any, why a call must not start.
-func (s *Store) ready(ctx context.Context) error {
-	if s.closed.Load() {
-		return errcode.Unavailable.Errorf("the store at %s is closed", s.location())
-	}
-	return ctx.Err()
-}
-
-// failed gives an error its code, its place, and a remedy where one is known.
-func (s *Store) failed(ctx context.Context, doing string, err error) error {
-	code, remedy := errcode.Unavailable, redisurl.TLSRemedy(err)
-	switch {
-	case errcode.Of(err) != "":
-		code = errcode.Of(err)
-	case redis.IsOOMError(err):
-		code, remedy = errcode.Overflow, "; replay or discard some items, or raise maxmemory"
-	case redis.IsReadOnlyError(err):
-		remedy = "; the server is now a replica, so point its address at the master, or use Sentinel"
-	case redis.IsAuthError(err):
-		code, remedy = errcode.ConfigInvalid, "; check the user name and password"
-	case redis.IsPermissionError(err):
-		code, remedy = errcode.ConfigInvalid, "; widen the user's ACL"
-	case redis.HasErrorPrefix(err, "WRONGTYPE"):
-		code, remedy = errcode.ConfigInvalid, "; rename that key, or choose another prefix"
-	case redis.HasErrorPrefix(err, "FORMAT"), redis.HasErrorPrefix(err, "DB index"), redis.HasErrorPrefix(err, "This instance has cluster support disabled"):
-		code = errcode.ConfigInvalid
-	default:
-		if ended := contextError(ctx); ended != nil && !errors.Is(err, ended) {
-			err = fmt.Errorf("%w: %w", ended, err)
-		}
-	}
-	return code.Errorf("%s at %s: %w%s", doing, s.location(), oneLine{err}, remedy)
-}
-
-// oneLine is for go-redis's errors that have a line for each Sentinel.
-type oneLine struct{ error }
-
-func (e oneLine) Error() string { return strings.ReplaceAll(e.error.Error(), "\n", "; ") }
-func (e oneLine) Unwrap() error { return e.error }

@@ -11,21 +11,6 @@ local function wrong_type()
   end
 end
 
--- Applies a command to a list of any length, which unpack alone cannot, and
--- returns the replies of one that answers with a list.
-local function bulk(command, key, list)
-  local replies = {}
-  for from = 1, #list, 4000 do
-    local part = call(command, key, unpack(list, from, math.min(from + 3999, #list)))
-    if from == 1 then
-      replies = part
-    elseif type(part) == 'table' then
-      for i, reply in ipairs(part) do replies[from + i - 1] = reply end
-    end
-  end
-  return replies
-end
-
 -- Returns the time, offset by some microseconds, as a score of due.
 local function score(clock, offset)
   return string.format('%d', clock[1] * 1e6 + clock[2] + offset)

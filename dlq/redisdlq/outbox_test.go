@@ -1,0 +1,266 @@
+package redisdlq_test
+
+import (
+	"crypto/rand"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/outbox"
+	"github.com/parsec/parsec/test/testserver"
+)
+
+const outboxKey = "{parsec:dlq:@outbox}:"
+
+func openOutbox(t testing.TB, url string) outbox.Store {
+	t.Helper()
+	o, err := open(t, url).Outbox(t.Context())
+	check(t, err)
+	t.Cleanup(func() { check(t, o.Close()) })
+	return o
+}
+
+// newPut is a new writer's first Put, of rows for sinkName.
+func newPut(rows ...outbox.Row) outbox.PutRequest {
+	req := outbox.PutRequest{Key: outbox.Key{Writer: rand.Text(), N: 1}, Now: outbox.TimeOf(time.Now())}
+	for _, row := range rows {
+		row.Sink, row.Data = sinkName, []byte("body")
+		req.Rows = append(req.Rows, outbox.NewRow{Row: row})
+	}
+	return req
+}
+
+func put(t testing.TB, o outbox.Store, req outbox.PutRequest) []outbox.PutResult {
+	t.Helper()
+	results, err := o.Put(t.Context(), req)
+	check(t, err)
+	return results
+}
+
+func removal(results ...outbox.PutResult) outbox.SettleRequest {
+	req := outbox.SettleRequest{Sink: sinkName, Receipts: &outbox.Receipts{At: 1, Keys: []byte("keys"), Data: []byte("data")}}
+	for _, r := range results {
+		req.Changes = append(req.Changes, outbox.Change{Row: outbox.Row{Seq: r.Seq}})
+	}
+	return req
+}
+
+func settle(t testing.TB, o outbox.Store, req outbox.SettleRequest) {
+	t.Helper()
+	_, err := o.Settle(t.Context(), req)
+	check(t, err)
+}
+
+func syncOutbox(t testing.TB, o outbox.Store, req outbox.SyncRequest) outbox.SyncResult {
+	t.Helper()
+	result, err := o.Sync(t.Context(), req)
+	check(t, err)
+	return result
+}
+
+func statOutbox(t testing.TB, o outbox.Store) outbox.Stats {
+	t.Helper()
+	stats, err := o.Stat(t.Context())
+	check(t, err)
+	return stats
+}
+
+func entry(name string, ttl time.Duration) outbox.SyncRequest {
+	return outbox.SyncRequest{Writes: []outbox.Write{{Entry: outbox.Entry{Name: name, Value: []byte("v"), TTL: ttl, Version: outbox.AnyVersion}}}}
+}
+
+// fill puts something in every key, and more rows than one step of a rebuild takes.
+func fill(t testing.TB, o outbox.Store) []outbox.PutResult {
+	req := newPut(outbox.Row{}, outbox.Row{Due: 5, Note: []byte("note"), IDHash: 7}, outbox.Row{OrderKey: "a"}, outbox.Row{OrderKey: "a"},
+		outbox.Row{OrderKey: "b"}, outbox.Row{OrderKey: "b", Rank: outbox.Hold})
+	req.Rows[0].UniqueUntil = req.Now.Add(time.Hour)
+	results := put(t, o, req)
+	for range 2 {
+		results = append(results, put(t, o, newPut(slices.Repeat([]outbox.Row{{Lane: outbox.Lane{Tenant: "many"}}}, 800)...))...)
+	}
+	settle(t, o, removal())
+	syncOutbox(t, o, entry("pause", 0))
+	return results
+}
+
+// view is what each way of finding rows and entries gives.
+func view(t testing.TB, o outbox.Store) []any {
+	ctx := t.Context()
+	read, err := o.Read(ctx, outbox.ReadRequest{Sink: sinkName, Now: 9, MaxBytes: plenty,
+		Ranges: []outbox.Range{{Limit: 9, MaxBytes: plenty}, {Timed: true, Limit: 9, MaxBytes: plenty}}})
+	check(t, err)
+	lanes, _, err := o.Lanes(ctx, outbox.LanesRequest{Sink: sinkName, Limit: 9})
+	check(t, err)
+	rows, _, err := o.Scan(ctx, outbox.ScanRequest{IDHashes: []int64{0, 7}, Limit: 9})
+	check(t, err)
+	_, _, err = o.History(ctx, outbox.HistoryRequest{Limit: 9})
+	check(t, err)
+	return []any{read, lanes, rows, statOutbox(t, o).Sinks, syncOutbox(t, o, outbox.SyncRequest{}).Entries}
+}
+
+func TestOutboxKeysChangedByHand(t *testing.T) {
+	t.Parallel()
+	url, ctx := testserver.OwnRedis(t).URL, t.Context()
+	admin, o := connect(t, url), openOutbox(t, url)
+	fill(t, o)
+	want := view(t, o)
+	changes := [][]any{{"zpopmin", outboxKey + "index", 3}}
+	for name := range strings.FieldsSeq("index ids notices versions expiries meta writers uniques") {
+		changes = append(changes, []any{"del", outboxKey + name})
+	}
+	for _, change := range changes {
+		put(t, o, newPut())
+		cursor := syncOutbox(t, o, outbox.SyncRequest{Watch: true}).Cursor
+		settle(t, o, removal(put(t, o, newPut(outbox.Row{}))...))
+		check(t, admin.Do(ctx, change...).Err())
+		if got := view(t, o); !reflect.DeepEqual(got, want) {
+			t.Errorf("after %v the outbox has\n%v\nwant\n%v", change, got, want)
+		}
+		if !syncOutbox(t, o, outbox.SyncRequest{Watch: true, Cursor: cursor}).Missed {
+			t.Errorf("after %v Sync does not say Missed", change)
+		}
+	}
+
+	for _, name := range []string{"bodies", "headers"} {
+		check(t, admin.FlushAll(ctx).Err())
+		fill(t, o)
+		check(t, admin.Del(ctx, outboxKey+name).Err())
+		put(t, o, newPut(outbox.Row{}))
+		view(t, o)
+		if warnings := fmt.Sprint(statOutbox(t, o).Warnings); !strings.Contains(warnings, "1605 messages in the outbox cannot be") {
+			t.Errorf("with no %s the warnings are %s", name, warnings)
+		}
+	}
+
+	check(t, admin.Set(ctx, outboxKey+"notes", "x", 0).Err())
+	before := snapshot(t, admin)
+	_, err := o.Put(ctx, newPut(outbox.Row{}))
+	wantError(t, err, dlq.ErrConfigInvalid, "WRONGTYPE")
+	if !slices.Equal(snapshot(t, admin), before) {
+		t.Error("a refused Put changed the data")
+	}
+	check(t, admin.HSet(ctx, outboxKey+"meta", "format", "3").Err())
+	_, err = open(t, url).Outbox(ctx)
+	wantError(t, err, dlq.ErrConfigInvalid, "format version 3")
+}
+
+func TestOutboxLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	url, ctx := testserver.OwnRedis(t).URL, t.Context()
+	admin, o := connect(t, url), openOutbox(t, url)
+	for some := range slices.Chunk(fill(t, o), outbox.MaxBatch) {
+		req := removal(some...)
+		req.Keep = &outbox.Keep{}
+		settle(t, o, req)
+	}
+	syncOutbox(t, o, entry("pause", time.Millisecond))
+	// This stands in for the minutes that these last.
+	for _, name := range []string{"expiries", "notices", "uniques"} {
+		for _, member := range admin.ZRange(ctx, outboxKey+name, 0, -1).Val() {
+			check(t, admin.ZAdd(ctx, outboxKey+name, redis.Z{Score: 1, Member: member}).Err())
+		}
+	}
+	syncOutbox(t, o, outbox.SyncRequest{})
+	if keys := keysLike(t, admin, outboxKey+"*"); !slices.Equal(keys, []string{outboxKey + "meta"}) {
+		t.Errorf("the keys left are %q", keys)
+	}
+
+	changes, replies := counter(t, admin, "rdb_changes_since_last_save"), counter(t, admin, "total_writes_processed")
+	syncOutbox(t, o, outbox.SyncRequest{Watch: true})
+	// The reply to the INFO before counts too.
+	if n := counter(t, admin, "total_writes_processed") - replies - 1; n != 1 || counter(t, admin, "rdb_changes_since_last_save") != changes {
+		t.Errorf("an idle Sync took %d round trips, or wrote", n)
+	}
+}
+
+func TestOutboxOutOfMemory(t *testing.T) {
+	t.Parallel()
+	url, ctx := testserver.OwnRedis(t).URL, t.Context()
+	admin, first := connect(t, url), newPut(outbox.Row{}, outbox.Row{})
+	stored := put(t, openOutbox(t, url), first)
+	settle(t, openOutbox(t, url), removal())
+	check(t, admin.ScriptFlush(ctx).Err())
+	check(t, admin.Del(ctx, outboxKey+"index").Err())
+	check(t, admin.ConfigSet(ctx, "maxmemory", "1").Err())
+
+	o := openOutbox(t, url)
+	_, err := o.Put(ctx, newPut(outbox.Row{}))
+	wantError(t, err, dlq.ErrOverflow, "maxmemory")
+	if again := put(t, o, first); !slices.Equal(again, stored) {
+		t.Errorf("a repeated Put gave %v, want %v", again, stored)
+	}
+	view(t, o)
+	before := statOutbox(t, o).HistoryBytes
+	settle(t, o, removal(stored[0]))
+	if stats := statOutbox(t, o); stats.Sinks[0].Count != 1 || stats.HistoryBytes != before {
+		t.Errorf("after a removal the outbox has %+v; want one row and no new receipts", stats)
+	}
+	settle(t, o, outbox.SettleRequest{Keep: &outbox.Keep{}})
+	if stats := statOutbox(t, o); stats.HistoryBytes != 0 || syncOutbox(t, o, entry("lease", time.Hour)).Written[0] == 0 {
+		t.Errorf("receipts were not dropped, or an entry was refused: %+v", stats)
+	}
+}
+
+func TestOutboxSurvivesFailover(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T) *testserver.Group{
+		"sentinel": func(t *testing.T) *testserver.Group { return testserver.RedisSentinel(t) },
+		"cluster":  func(t *testing.T) *testserver.Group { return testserver.RedisCluster(t, 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			group, ctx := start(t), t.Context()
+			o := openOutbox(t, group.URL+"?wait_timeout=20s&read_timeout=30s")
+			fill(t, o)
+
+			// With no wait_replicas, a stalled replica holds up every kind of write.
+			url := group.URL + "?wait_timeout=20ms"
+			check(t, writeEach(t, group.URL+"?wait_timeout=20s&read_timeout=30s")[0])
+			var replicas []redis.UniversalClient
+			for _, node := range group.Nodes[len(group.Nodes)/2:] {
+				replicas = append(replicas, connect(t, node.URL))
+				check(t, replicas[len(replicas)-1].Do(ctx, "client", "pause", patience.Milliseconds(), "write").Err())
+			}
+			for _, err := range writeEach(t, url) {
+				wantError(t, err, dlq.ErrUnavailable, "0 of 1 replicas")
+			}
+			for _, err := range writeEach(t, url+"&wait_replicas=0") {
+				check(t, err)
+			}
+			for _, replica := range replicas {
+				check(t, replica.ClientUnpause(ctx).Err())
+			}
+
+			last := newPut(outbox.Row{})
+			stored, want := put(t, o, last), view(t, o)
+			group.Failover()
+			eventually(t, func() error {
+				again, err := o.Put(ctx, last)
+				if err == nil && !slices.Equal(again, stored) {
+					t.Errorf("a repeated Put gave %v, want %v", again, stored)
+				}
+				return err
+			})
+			eventually(t, func() error { _, err := o.Stat(ctx); return err })
+			if got := view(t, o); !reflect.DeepEqual(got, want) {
+				t.Errorf("after a failover the outbox has\n%v\nwant\n%v", got, want)
+			}
+		})
+	}
+}
+
+// writeEach opens a store and its outbox, and returns the error of each kind of write.
+func writeEach(t *testing.T, url string) []error {
+	s, o, ctx := open(t, url), openOutbox(t, url), t.Context()
+	_, errAdd := s.Add(ctx, request(1, 1))
+	_, errPut := o.Put(ctx, newPut(outbox.Row{}))
+	_, errSettle := o.Settle(ctx, removal())
+	_, errSync := o.Sync(ctx, entry("pause", 0))
+	return []error{errAdd, errPut, errSettle, errSync}
+}
