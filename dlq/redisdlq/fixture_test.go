@@ -18,13 +18,12 @@ import (
 )
 
 const (
-	sinkName        = "orders"
-	stream          = "parsec:dlq:orders"
-	meta            = "{parsec:dlq:orders}:@meta"
-	registry        = "parsec:dlq:@store"
-	patience        = 60 * time.Second
-	replicaPatience = 20 * time.Second
-	plenty          = 1 << 30
+	sinkName = "orders"
+	stream   = "parsec:dlq:orders"
+	meta     = "{parsec:dlq:orders}:@meta"
+	registry = "parsec:dlq:@store"
+	patience = 60 * time.Second
+	plenty   = 1 << 30
 )
 
 func check(t testing.TB, err error) {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
+	"github.com/parsec/parsec/internal/redisreplica"
 	"github.com/parsec/parsec/test/testserver"
 )
 
@@ -233,7 +234,7 @@ func testSweep(t *testing.T, url string, admin redis.UniversalClient) {
 
 func counter(t *testing.T, admin redis.UniversalClient, name string) int {
 	t.Helper()
-	n, err := strconv.Atoi(admin.(*redis.Client).InfoMap(t.Context(), "stats").Item("Stats", name))
+	n, err := strconv.Atoi(redisreplica.ParseInfo(admin.Info(t.Context()).Val())[name])
 	check(t, err)
 	return n
 }

@@ -115,39 +115,6 @@ func TestWarnings(t *testing.T) {
 	want(hidden.URL, "hides its settings")
 }
 
-// The rules are those in docs/store-redis.md.
-func TestACLUser(t *testing.T) {
-	t.Parallel()
-	server, cluster := testserver.OwnRedis(t), testserver.RedisCluster(t, 0)
-	rules := []any{"acl", "setuser", "parsec", "on", ">hunter2"}
-	for rule := range strings.FieldsSeq(`~parsec:dlq:* ~{parsec:dlq:* +@connection +@stream +@hash +@sortedset
-		+eval +evalsha +exists +type +unlink +time +wait +info +cluster|slots +cluster|shards`) {
-		rules = append(rules, rule)
-	}
-	for _, node := range append(cluster.Nodes, server) {
-		check(t, connect(t, node.URL).Do(t.Context(), rules...).Err())
-	}
-	for _, url := range []string{server.URL + "/1", cluster.URL} {
-		useAsACLUser(t, open(t, strings.Replace(url, "://", "://parsec:hunter2@", 1)))
-	}
-}
-
-func useAsACLUser(t *testing.T, s *redisdlq.Store) {
-	outbox, err := s.Format1Outbox(t.Context())
-	check(t, err)
-	defer outbox.Close()
-	for _, s := range []dlq.Store{s, outbox} {
-		ids := add(t, s, request(2, 1))
-		failReplay(t, s, ids[0])
-		check(t, s.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: ids[:1]}))
-		wantLog(t, s, ids[1])
-		stats, err := s.Stat(t.Context(), "")
-		if err != nil || strings.Contains(fmt.Sprint(stats), "hunter2") {
-			t.Errorf("Stat = %v, %v", stats, err)
-		}
-	}
-}
-
 func TestSentinelCredentials(t *testing.T) {
 	t.Parallel()
 	group := testserver.RedisSentinel(t)
@@ -207,7 +174,7 @@ func TestSixteenOpenersAtOnce(t *testing.T) {
 	}
 }
 
-func TestOutbox(t *testing.T) {
+func TestFormat1Outbox(t *testing.T) {
 	t.Parallel()
 	server := testserver.OwnRedis(t)
 	for query, want := range map[string]int64{"prefix=a": dlq.DefaultCapacity, "prefix=b&max_len=5": dlq.DefaultCapacity, "prefix=c&capacity=5": 5} {

@@ -67,6 +67,7 @@ func AllowEviction() Option {
 
 // MustExist makes opening fail, and create nothing, if there is no store under
 // the prefix yet. The error matches dlq.ErrConfigInvalid and fs.ErrNotExist.
+// Stat then warns of a server that takes no writes, where it would otherwise fail.
 func MustExist() Option {
 	return func(c *config) { c.mustExist = true }
 }

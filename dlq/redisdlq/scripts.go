@@ -41,6 +41,10 @@ const (
 	writesAlways = "#!lua flags=allow-oom\n"
 )
 
+// mayWrite writes nothing, but Redis refuses it whenever it would refuse a write
+// for another reason than memory.
+const mayWrite = writesAlways + "return 0"
+
 type script struct{ source, hash string }
 
 func build(source string) *script { return &script{source, redis.NewScript(source).Hash()} }

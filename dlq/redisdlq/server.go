@@ -2,6 +2,7 @@ package redisdlq
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -81,14 +82,21 @@ func (s server) check(clusterClient, allowEviction bool) error {
 }
 
 // warnings asks the masters for the risks to what is stored there. It fails, with
-// the cause, if the one that has key takes no writes.
-func (h *handle) warnings(ctx context.Context, key string) ([]string, error) {
-	// Redis refuses a script that may write whenever it would refuse a write.
-	if _, err := h.conn.do(ctx, build(writesAlways+"return 0").call(ctx, []string{key})); err != nil {
-		return nil, fmt.Errorf("the store cannot be written: %w", err)
+// the cause, if the one that has key takes no writes. With MustExist that is only
+// a warning, so that an operator's tool can still save what is there.
+func (h *handle) warnings(ctx context.Context, key string) (found []string, err error) {
+	if _, err := h.conn.do(ctx, build(mayWrite).call(ctx, []string{key})); err != nil {
+		if _, refused := errors.AsType[redis.Error](err); !refused {
+			return nil, err
+		}
+		err = fmt.Errorf("the store cannot be written: %w", err)
+		if !h.config.mustExist {
+			return nil, err
+		}
+		found = append(found, err.Error())
 	}
 	servers, err := h.conn.inspect(ctx)
-	return risks(servers, h.config.replicas.Fixed), err
+	return append(found, risks(servers, h.config.replicas.Fixed)...), err
 }
 
 func risks(servers []server, fixedReplicas bool) []string {

@@ -47,7 +47,7 @@ local function take_room(sink, lane, force)
     local waiting = total(of_sink)
     if waiting >= sink_room then return SINK_FULL end
     -- The empty tenant's lanes are its two-byte end and a part.
-    if waiting >= crowded and #lane > 3 and total(of_tenant) >= tenant_room then return TENANT_FULL end
+    if tenant_room > 0 and waiting >= crowded and #lane > 3 and total(of_tenant) >= tenant_room then return TENANT_FULL end
   end
   in_call[of_sink], in_call[of_tenant] = (in_call[of_sink] or 0) + 1, (in_call[of_tenant] or 0) + 1
   return STORED
