@@ -26,7 +26,15 @@ func main() {
 
 	os.Exit(cli.Run(ctx, os.Args[1:], cli.Process{
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, LookupEnv: os.LookupEnv, Version: buildVersion(),
+		OutliveTerminal: outliveTerminal,
 	}))
+}
+
+func outliveTerminal() <-chan os.Signal {
+	signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE) // which also undoes main's Notify for them
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	return hangups
 }
 
 func buildVersion() string {

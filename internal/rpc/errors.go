@@ -2,7 +2,9 @@ package rpc
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -137,6 +139,12 @@ func callerError(err error) error {
 		return out
 	case errcode.Of(err) != "", errors.Is(err, context.Canceled):
 		return failure.Unwrap()
+	case errors.As(err, new(x509.UnknownAuthorityError)):
+		return errcode.Unavailable.Errorf("calling the server: %w; name its certificate, or its authority's, with --ca-file", failure.Unwrap())
+	case errors.As(err, new(x509.HostnameError)):
+		return errcode.Unavailable.Errorf("calling the server: %w; give --server a name that its certificate has", failure.Unwrap())
+	case errors.Is(err, http.ErrSchemeMismatch):
+		return errcode.Unavailable.Errorf("the server does not use TLS; start --server with http://")
 	case failure.Code() == connect.CodeInvalidArgument:
 		return errcode.InvalidArgument.Errorf("the server could not read the request: %w", failure.Unwrap())
 	case failure.Code() == connect.CodeUnimplemented:

@@ -45,7 +45,7 @@ func (s *server) Enqueue(ctx context.Context, r *connect.Request[pb.PublishReque
 }
 
 func (s *server) publish(ctx context.Context, r *connect.Request[pb.PublishRequest], to service.Target) (*connect.Response[pb.Published], error) {
-	m, err := messageFromWire(r.Msg, r.Msg.MessageId, r.Msg.MessageIdBase64)
+	m, err := messageFromWire(r.Msg)
 	if err != nil {
 		return nil, Error(err)
 	}
@@ -59,7 +59,7 @@ func (s *server) PublishBatch(ctx context.Context, r *connect.Request[pb.Publish
 	messages := make([]sink.Message, len(r.Msg.Messages))
 	for i, w := range r.Msg.Messages {
 		var err error
-		if messages[i], err = messageFromWire(w, w.MessageId, w.MessageIdBase64); err != nil {
+		if messages[i], err = messageFromWire(w); err != nil {
 			return nil, Error(errcode.InvalidArgument.Errorf("message %d: %w", i+1, err))
 		}
 		if w.Sink != "" && w.Sink != r.Msg.Sink {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/base64field"
 	"github.com/parsec/parsec/internal/service"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
@@ -28,20 +29,33 @@ type content interface {
 	GetHeadersBase64() map[string][]byte
 }
 
-func messageFromWire(c content, id string, idBase64 []byte) (sink.Message, error) {
+// wholeMessage is what a PublishRequest and an Item have in common.
+type wholeMessage interface {
+	content
+	GetMessageId() string
+	GetMessageIdBase64() []byte
+	GetTenant() string
+	GetOrderKey() string
+}
+
+func messageFromWire(w wholeMessage) (sink.Message, error) {
 	var j base64field.Joiner
-	m := sink.Message{
-		ID:        j.Text("message_id", id, idBase64),
+	m := contentFromWire(&j, w)
+	m.ID, m.Tenant, m.OrderKey = j.Text("message_id", w.GetMessageId(), w.GetMessageIdBase64()), w.GetTenant(), w.GetOrderKey()
+	return m, j.Err
+}
+
+func contentFromWire(j *base64field.Joiner, c content) sink.Message {
+	return sink.Message{
 		Subject:   j.Text("subject", c.GetSubject(), c.GetSubjectBase64()),
 		Recipient: j.Map("recipient", c.GetRecipient(), c.GetRecipientBase64()),
 		Headers:   j.Map("headers", c.GetHeaders(), c.GetHeadersBase64()),
 		Body:      j.Bytes("body", c.GetBody(), c.GetBodyBase64()),
 	}
-	return m, j.Err
 }
 
 func messageToWire(m sink.Message) *pb.PublishRequest {
-	w := &pb.PublishRequest{}
+	w := &pb.PublishRequest{Tenant: m.Tenant, OrderKey: m.OrderKey}
 	w.MessageId, w.MessageIdBase64 = base64field.Split(m.ID)
 	w.Subject, w.SubjectBase64 = base64field.Split(m.Subject)
 	w.Body, w.BodyBase64 = base64field.Split(string(m.Body))
@@ -61,19 +75,36 @@ func itemToWire(it *dlq.Item) *pb.Item {
 		Attempts: int64(it.Attempts), Reason: validText(string(it.Reason)), LastError: validText(it.LastError),
 		ReplayOf: it.ReplayOf, Rounds: int64(it.Rounds), LineageDiscarded: it.LineageDiscarded,
 		Traceparent: validText(it.Traceparent), Masked: it.Masked, Damaged: it.Damaged,
+		Tenant: validText(it.Tenant), OrderKey: validText(it.OrderKey), AcceptedAt: optionalTime(it.AcceptedAt),
+		State: optional(string(it.State)), NextAttemptAt: optionalTime(it.NextAttemptAt), HeldBy: optional(it.HeldBy),
 		History: make([]*pb.Attempt, len(it.History)),
 	}
 	if it.FullBodyBytes > 0 {
 		w.BodyTruncated, w.BodyBytes = true, new(int64(it.FullBodyBytes))
 	}
-	for i, attempt := range it.History {
-		w.History[i] = &pb.Attempt{At: attempt.At.Format(time.RFC3339Nano), Error: validText(attempt.Error)}
+	for i, a := range it.History {
+		j := attempt.Result(a).JSON()
+		w.History[i] = &pb.Attempt{At: j.At, Error: validText(j.Error), DurationMs: j.DurationMS, Status: int64(j.Status), Answer: validText(j.Answer)}
 	}
 	return w
 }
 
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+func optionalTime(t time.Time) *string {
+	if t.IsZero() {
+		return nil
+	}
+	return new(t.Format(time.RFC3339Nano))
+}
+
 func itemFromWire(w *pb.Item) (dlq.Item, error) {
-	m, err := messageFromWire(w, w.GetMessageId(), w.GetMessageIdBase64())
+	m, err := messageFromWire(w)
 	// A damaged entry's time may be past what RFC 3339 can spell. It is then zero.
 	at := func(text string) time.Time {
 		t, _ := time.Parse(time.RFC3339Nano, text)
@@ -84,9 +115,12 @@ func itemFromWire(w *pb.Item) (dlq.Item, error) {
 		Attempts: int(w.GetAttempts()), Reason: dlq.Reason(w.GetReason()), LastError: w.GetLastError(),
 		ReplayOf: w.GetReplayOf(), Rounds: int(w.GetRounds()), LineageDiscarded: w.GetLineageDiscarded(),
 		Traceparent: w.GetTraceparent(), Masked: w.GetMasked(), Damaged: w.GetDamaged(),
+		AcceptedAt: at(w.GetAcceptedAt()), State: dlq.State(w.GetState()), NextAttemptAt: at(w.GetNextAttemptAt()), HeldBy: w.GetHeldBy(),
 	}
-	for _, attempt := range w.GetHistory() {
-		it.History = append(it.History, retrier.Attempt{At: at(attempt.At), Error: attempt.Error})
+	for _, a := range w.GetHistory() {
+		result, bad := attempt.JSON{Error: a.Error, DurationMS: a.DurationMs, Status: int(a.Status), Answer: a.Answer}.Result()
+		result.At, err = at(a.At), errors.Join(err, bad)
+		it.History = append(it.History, retrier.Attempt(result))
 	}
 	return it, err
 }
@@ -130,7 +164,8 @@ func editFromWire(w *pb.Edit) (*dlq.Patch, error) {
 	if w == nil {
 		return nil, nil
 	}
-	m, err := messageFromWire(w, "", nil)
+	var j base64field.Joiner
+	m := contentFromWire(&j, w)
 	p := &dlq.Patch{Recipient: m.Recipient, Headers: m.Headers, RemoveRecipient: w.RemoveRecipient, RemoveHeaders: w.RemoveHeaders}
 	if w.Subject != nil || w.SubjectBase64 != nil {
 		p.Subject = &m.Subject
@@ -138,7 +173,7 @@ func editFromWire(w *pb.Edit) (*dlq.Patch, error) {
 	if w.Body != nil || w.BodyBase64 != nil {
 		p.Body = &m.Body
 	}
-	return p, err
+	return p, j.Err
 }
 
 func publishedToWire(p service.Published) *pb.Published {

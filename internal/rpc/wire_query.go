@@ -3,13 +3,12 @@ package rpc
 import (
 	"cmp"
 	"encoding/json"
-	"fmt"
-	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
-	"github.com/parsec/parsec/internal/when"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 )
 
@@ -24,35 +23,19 @@ func convert[To, From any](from From, err error) (To, error) {
 	return to, cmp.Or(err, failed)
 }
 
+// filterToWire relies on the message having each of the filter's fields, under the same name.
 func filterToWire(f dlq.Filter) *pb.Filter {
-	text := func(t time.Time) string {
-		if t.IsZero() {
-			return ""
-		}
-		return t.UTC().Format(time.RFC3339Nano)
+	w := &pb.Filter{}
+	m := w.ProtoReflect()
+	for _, field := range service.FilterFields() {
+		m.Set(m.Descriptor().Fields().ByTextName(field.Name), protoreflect.ValueOfString(field.Text(f)))
 	}
-	return &pb.Filter{
-		Since: text(f.Since), Until: text(f.Until), Reason: string(f.Reason),
-		Error: f.Error, Search: f.Search, Recipient: f.Recipient, Cause: f.Cause,
-	}
+	return w
 }
 
-func filterFromWire(w *pb.Filter) (_ dlq.Filter, err error) {
-	bound := func(name, text string) time.Time {
-		if text == "" {
-			return time.Time{}
-		}
-		t, bad := when.Bound(text)
-		if bad != nil {
-			err = fmt.Errorf("%s: %w", name, bad)
-		}
-		return t
-	}
-	f := dlq.Filter{
-		Since: bound("since", w.GetSince()), Until: bound("until", w.GetUntil()), Reason: dlq.Reason(w.GetReason()),
-		Error: w.GetError(), Search: w.GetSearch(), Recipient: w.GetRecipient(), Cause: w.GetCause(),
-	}
-	return f, err
+func filterFromWire(w *pb.Filter) (dlq.Filter, error) {
+	m := w.ProtoReflect()
+	return service.ParseFilter(func(name string) string { return m.Get(m.Descriptor().Fields().ByTextName(name)).String() })
 }
 
 func selectionToWire(s service.Selection) *pb.Selection {

@@ -126,7 +126,7 @@ func TestBadFiltersAreRefused(t *testing.T) {
 	id := s.Park(sink.Message{Subject: "Invoice 88"}, "refused")
 	u := s.signIn(manageToken)
 	for filter, want := range map[string]string{
-		"eror=503": `"eror" is not a filter; use search, error`, "since=01/02/2027": "could be 1 February or 2 January",
+		"eror=503": `"eror" is not a filter; use since, until`, "since=01/02/2027": "could be 1 February or 2 January",
 		"until=soon": "or an age such as 2h", "reason=bored": "use exhausted", "cause=xyz": "not the key of a cause",
 		"error=a&error=b": "more than once", "error=100%": "cannot be read", "since=1h&until=2h": "must be before",
 	} {
@@ -137,9 +137,13 @@ func TestBadFiltersAreRefused(t *testing.T) {
 		r := u.post("run?action=discard&sink=orders&through="+id+"&"+filter, nil)
 		r.want(r.StatusCode, want)
 	}
+	s.Park(sink.Message{ID: "m1", Tenant: "cus_1", Subject: "First"}, "refused")
+	s.Park(sink.Message{ID: "m10", Tenant: "cus_10", Subject: "Tenth"}, "refused")
+	u.get("items?sink=orders&tenant=cus_1").want(http.StatusOK, "First", `name="tenant" value="cus_1"`).without("Tenth")
+	u.get("items?sink=orders&message_id=m1").want(http.StatusOK, "First", `name="message_id" value="m1"`).without("Tenth")
 	u.get("items?sink=ordres").want(http.StatusNotFound, "sinks: orders")
 	u.get("items?sink=orders&reason=+Exhausted&since=2h").want(http.StatusOK, "Invoice 88", `"exhausted" selected`)
-	s.WantDepth(1)
+	s.WantDepth(3)
 }
 
 func TestBodies(t *testing.T) {

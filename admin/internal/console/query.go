@@ -6,13 +6,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
-	"github.com/parsec/parsec/internal/when"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -28,8 +25,11 @@ func link(path string, values url.Values) string {
 
 func itemLink(id string) string { return link("item", url.Values{"id": {id}}) }
 
-func filterFields() []string {
-	return []string{"search", "error", "recipient", "reason", "since", "until", "cause"}
+func filterNames() (names []string) {
+	for _, field := range service.FilterFields() {
+		names = append(names, field.Name)
+	}
+	return names
 }
 
 // query is a sink and a filter, as a URL spells them and as the service takes them.
@@ -51,38 +51,16 @@ func readQuery(r *http.Request, extra ...string) (query, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		switch {
-		case name != "sink" && !slices.Contains(extra, name) && !slices.Contains(filterFields(), name):
-			return q, invalid("%.64q is not a filter; use %s", name, strings.Join(filterFields(), ", "))
+		case name != "sink" && !slices.Contains(extra, name) && !slices.Contains(filterNames(), name):
+			return q, invalid("%.64q is not a filter; use %s", name, strings.Join(filterNames(), ", "))
 		case len(values[name]) > 1 && name != "id":
 			return q, invalid("%s is given more than once", name)
 		}
 	}
-	f := dlq.Filter{Search: q.Get("search"), Error: q.Get("error"), Recipient: q.Get("recipient"), Cause: q.Get("cause")}
-	if f.Since, err = q.time("since"); err != nil {
-		return q, err
+	if q.Filter, err = service.ParseFilter(q.Get); err == nil && q.Filter.Reason != "" {
+		values.Set("reason", string(q.Filter.Reason)) // as the form's choices spell it
 	}
-	if f.Until, err = q.time("until"); err != nil {
-		return q, err
-	}
-	if text := q.Get("reason"); text != "" {
-		if f.Reason, err = attempt.ParseReason(text); err != nil {
-			return q, err
-		}
-		values.Set("reason", string(f.Reason))
-	}
-	q.Filter = f
-	return q, nil
-}
-
-func (q query) time(name string) (time.Time, error) {
-	if q.Get(name) == "" {
-		return time.Time{}, nil
-	}
-	t, err := when.Bound(q.Get(name))
-	if err != nil {
-		return t, errcode.InvalidArgument.Errorf("%s: %w", name, err)
-	}
-	return t, nil
+	return q, err
 }
 
 // Get returns a field as it was typed, without the space around it.
@@ -91,7 +69,7 @@ func (q query) Get(name string) string { return strings.TrimSpace(q.values.Get(n
 // Terms returns the filter's fields that are set.
 func (q query) Terms() map[string]string {
 	terms := map[string]string{}
-	for _, name := range filterFields() {
+	for _, name := range filterNames() {
 		if value := q.Get(name); value != "" {
 			terms[name] = value
 		}
@@ -121,10 +99,22 @@ func (query) Reasons() []dlq.Reason {
 // the same later.
 func (q query) pinned() query {
 	q.values = maps.Clone(q.values)
-	for name, t := range map[string]time.Time{"since": q.Filter.Since, "until": q.Filter.Until} {
-		if !t.IsZero() {
-			q.values.Set(name, t.Format(time.RFC3339Nano))
-		}
+	for _, field := range service.FilterFields() {
+		q.values.Set(field.Name, field.Text(q.Filter))
 	}
 	return q
+}
+
+// box is a text field of the filter's form.
+type box struct{ Name, Label, Hint string }
+
+// Boxes lists the fields that the form asks for as plain text.
+func (query) Boxes() (boxes []box) {
+	for _, field := range service.FilterFields() {
+		if field.Hint != "" {
+			label := strings.ToUpper(field.Name[:1]) + strings.ReplaceAll(field.Name[1:], "_", " ")
+			boxes = append(boxes, box{field.Name, label, field.Hint})
+		}
+	}
+	return boxes
 }

@@ -81,7 +81,7 @@ func problemOf(err error) *problem {
 		p.Status, p.Title = http.StatusRequestEntityTooLarge, "That is too large"
 	case p.Code == errcode.NotFound:
 		p.Status, p.Title = http.StatusNotFound, "No such item"
-		p.Hint = "To find an item by its message id, search its sink’s items."
+		p.Hint = "To find an item by its message id, filter its sink’s items."
 	case p.Code == errcode.InvalidArgument:
 		p.Status, p.Title = http.StatusBadRequest, "That cannot be used"
 	case p.Code == errcode.AuthDenied:

@@ -69,7 +69,7 @@ type StatusResponse struct {
 	Warnings []string      `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings"`
 	// The store answers, and every reporter is healthy.
 	Healthy bool `protobuf:"varint,8,opt,name=healthy,proto3" json:"healthy"`
-	// Set if the store did not answer. The counts are then missing.
+	// Set if the store did not answer, or cannot be written. The counts may then be missing.
 	StoreError    *string   `protobuf:"bytes,9,opt,name=store_error,json=storeError,proto3,oneof" json:"store_error,omitempty"`
 	Reporters     []*Report `protobuf:"bytes,10,rep,name=reporters,proto3" json:"reporters"`
 	unknownFields protoimpl.UnknownFields
@@ -624,8 +624,12 @@ type PublishRequest struct {
 	RecipientBase64 map[string][]byte `protobuf:"bytes,9,rep,name=recipient_base64,json=recipientBase64,proto3" json:"recipient_base64,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Headers         map[string]string `protobuf:"bytes,10,rep,name=headers,proto3" json:"headers" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	HeadersBase64   map[string][]byte `protobuf:"bytes,11,rep,name=headers_base64,json=headersBase64,proto3" json:"headers_base64,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Whose message it is. If empty, it is made from the recipient.
+	Tenant string `protobuf:"bytes,12,opt,name=tenant,proto3" json:"tenant"`
+	// Enqueued messages with the same sink, tenant and order key are sent in order.
+	OrderKey      string `protobuf:"bytes,13,opt,name=order_key,json=orderKey,proto3" json:"order_key"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PublishRequest) Reset() {
@@ -733,6 +737,20 @@ func (x *PublishRequest) GetHeadersBase64() map[string][]byte {
 		return x.HeadersBase64
 	}
 	return nil
+}
+
+func (x *PublishRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *PublishRequest) GetOrderKey() string {
+	if x != nil {
+		return x.OrderKey
+	}
+	return ""
 }
 
 type Published struct {
@@ -1009,10 +1027,15 @@ type Filter struct {
 	Error string `protobuf:"bytes,4,opt,name=error,proto3" json:"error"`
 	// Text anywhere in the message or its last error.
 	Search string `protobuf:"bytes,5,opt,name=search,proto3" json:"search"`
-	// Text in the recipient.
+	// A whole value of the recipient, in any letter case. * stands for any text.
 	Recipient string `protobuf:"bytes,6,opt,name=recipient,proto3" json:"recipient"`
 	// The key of a Cause.
-	Cause         string `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause"`
+	Cause string `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause"`
+	// The whole tenant and the whole message id, in their exact letter case.
+	Tenant    string `protobuf:"bytes,8,opt,name=tenant,proto3" json:"tenant"`
+	MessageId string `protobuf:"bytes,9,opt,name=message_id,json=messageId,proto3" json:"message_id"`
+	// Only for the outbox: scheduled, waiting, sending, held or paused.
+	State         string `protobuf:"bytes,10,opt,name=state,proto3" json:"state"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1092,6 +1115,27 @@ func (x *Filter) GetRecipient() string {
 func (x *Filter) GetCause() string {
 	if x != nil {
 		return x.Cause
+	}
+	return ""
+}
+
+func (x *Filter) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Filter) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *Filter) GetState() string {
+	if x != nil {
+		return x.State
 	}
 	return ""
 }
@@ -1296,7 +1340,7 @@ func (x *DlqListResponse) GetNextCursor() string {
 	return ""
 }
 
-// Item is a parked message and the story of its failure.
+// Item is a parked message and how it failed.
 type Item struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id"`
@@ -1330,7 +1374,15 @@ type Item struct {
 	// A credential was hidden.
 	Masked bool `protobuf:"varint,24,opt,name=masked,proto3" json:"masked"`
 	// The entry cannot be decoded.
-	Damaged       bool `protobuf:"varint,25,opt,name=damaged,proto3" json:"damaged"`
+	Damaged  bool   `protobuf:"varint,25,opt,name=damaged,proto3" json:"damaged"`
+	Tenant   string `protobuf:"bytes,26,opt,name=tenant,proto3" json:"tenant"`
+	OrderKey string `protobuf:"bytes,27,opt,name=order_key,json=orderKey,proto3" json:"order_key"`
+	// When the message was handed to Parsec, if that is known.
+	AcceptedAt *string `protobuf:"bytes,28,opt,name=accepted_at,json=acceptedAt,proto3,oneof" json:"accepted_at,omitempty"`
+	// Only in the outbox. held_by is the dead letter that holds the order key.
+	State         *string `protobuf:"bytes,29,opt,name=state,proto3,oneof" json:"state,omitempty"`
+	NextAttemptAt *string `protobuf:"bytes,30,opt,name=next_attempt_at,json=nextAttemptAt,proto3,oneof" json:"next_attempt_at,omitempty"`
+	HeldBy        *string `protobuf:"bytes,31,opt,name=held_by,json=heldBy,proto3,oneof" json:"held_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1540,10 +1592,56 @@ func (x *Item) GetDamaged() bool {
 	return false
 }
 
+func (x *Item) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Item) GetOrderKey() string {
+	if x != nil {
+		return x.OrderKey
+	}
+	return ""
+}
+
+func (x *Item) GetAcceptedAt() string {
+	if x != nil && x.AcceptedAt != nil {
+		return *x.AcceptedAt
+	}
+	return ""
+}
+
+func (x *Item) GetState() string {
+	if x != nil && x.State != nil {
+		return *x.State
+	}
+	return ""
+}
+
+func (x *Item) GetNextAttemptAt() string {
+	if x != nil && x.NextAttemptAt != nil {
+		return *x.NextAttemptAt
+	}
+	return ""
+}
+
+func (x *Item) GetHeldBy() string {
+	if x != nil && x.HeldBy != nil {
+		return *x.HeldBy
+	}
+	return ""
+}
+
 type Attempt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	At            string                 `protobuf:"bytes,1,opt,name=at,proto3" json:"at"`
-	Error         string                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	At         string                 `protobuf:"bytes,1,opt,name=at,proto3" json:"at"`
+	Error      string                 `protobuf:"bytes,2,opt,name=error,proto3" json:"error"`
+	DurationMs float64                `protobuf:"fixed64,3,opt,name=duration_ms,json=durationMs,proto3" json:"duration_ms"`
+	// What the receiver said, if the sink recorded it.
+	Status        int64  `protobuf:"varint,4,opt,name=status,proto3" json:"status"`
+	Answer        string `protobuf:"bytes,5,opt,name=answer,proto3" json:"answer"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1588,6 +1686,27 @@ func (x *Attempt) GetAt() string {
 func (x *Attempt) GetError() string {
 	if x != nil {
 		return x.Error
+	}
+	return ""
+}
+
+func (x *Attempt) GetDurationMs() float64 {
+	if x != nil {
+		return x.DurationMs
+	}
+	return 0
+}
+
+func (x *Attempt) GetStatus() int64 {
+	if x != nil {
+		return x.Status
+	}
+	return 0
+}
+
+func (x *Attempt) GetAnswer() string {
+	if x != nil {
+		return x.Answer
 	}
 	return ""
 }
@@ -2898,7 +3017,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\rLimitsRequest\"\\\n" +
 	"\x0eLimitsResponse\x12$\n" +
 	"\x0emax_body_bytes\x18\x01 \x01(\x03R\fmaxBodyBytes\x12$\n" +
-	"\x0emax_line_bytes\x18\x02 \x01(\x03R\fmaxLineBytes\"\x9f\x06\n" +
+	"\x0emax_line_bytes\x18\x02 \x01(\x03R\fmaxLineBytes\"\xd4\x06\n" +
 	"\x0ePublishRequest\x12\x12\n" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x1d\n" +
 	"\n" +
@@ -2913,7 +3032,9 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x10recipient_base64\x18\t \x03(\v2..parsec.v1.PublishRequest.RecipientBase64EntryR\x0frecipientBase64\x12@\n" +
 	"\aheaders\x18\n" +
 	" \x03(\v2&.parsec.v1.PublishRequest.HeadersEntryR\aheaders\x12S\n" +
-	"\x0eheaders_base64\x18\v \x03(\v2,.parsec.v1.PublishRequest.HeadersBase64EntryR\rheadersBase64\x1a<\n" +
+	"\x0eheaders_base64\x18\v \x03(\v2,.parsec.v1.PublishRequest.HeadersBase64EntryR\rheadersBase64\x12\x16\n" +
+	"\x06tenant\x18\f \x01(\tR\x06tenant\x12\x1b\n" +
+	"\torder_key\x18\r \x01(\tR\borderKey\x1a<\n" +
 	"\x0eRecipientEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
@@ -2945,7 +3066,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x05async\x18\x02 \x01(\bR\x05async\x125\n" +
 	"\bmessages\x18\x03 \x03(\v2\x19.parsec.v1.PublishRequestR\bmessages\"F\n" +
 	"\x14PublishBatchResponse\x12.\n" +
-	"\aresults\x18\x01 \x03(\v2\x14.parsec.v1.PublishedR\aresults\"\xae\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x14.parsec.v1.PublishedR\aresults\"\xfb\x01\n" +
 	"\x06Filter\x12\x14\n" +
 	"\x05since\x18\x01 \x01(\tR\x05since\x12\x14\n" +
 	"\x05until\x18\x02 \x01(\tR\x05until\x12\x16\n" +
@@ -2953,7 +3074,12 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06search\x18\x05 \x01(\tR\x06search\x12\x1c\n" +
 	"\trecipient\x18\x06 \x01(\tR\trecipient\x12\x14\n" +
-	"\x05cause\x18\a \x01(\tR\x05cause\"b\n" +
+	"\x05cause\x18\a \x01(\tR\x05cause\x12\x16\n" +
+	"\x06tenant\x18\b \x01(\tR\x06tenant\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\t \x01(\tR\tmessageId\x12\x14\n" +
+	"\x05state\x18\n" +
+	" \x01(\tR\x05state\"b\n" +
 	"\tSelection\x12\x12\n" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.parsec.v1.FilterR\x06filter\x12\x16\n" +
@@ -2968,7 +3094,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12%\n" +
 	"\x05items\x18\x02 \x03(\v2\x0f.parsec.v1.ItemR\x05items\x12\x1f\n" +
 	"\vnext_cursor\x18\x03 \x01(\tR\n" +
-	"nextCursor\"\xd1\t\n" +
+	"nextCursor\"\xcc\v\n" +
 	"\x04Item\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04sink\x18\x02 \x01(\tR\x04sink\x12\x0e\n" +
@@ -2999,7 +3125,14 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x11lineage_discarded\x18\x16 \x01(\bR\x10lineageDiscarded\x12 \n" +
 	"\vtraceparent\x18\x17 \x01(\tR\vtraceparent\x12\x16\n" +
 	"\x06masked\x18\x18 \x01(\bR\x06masked\x12\x18\n" +
-	"\adamaged\x18\x19 \x01(\bR\adamaged\x1a<\n" +
+	"\adamaged\x18\x19 \x01(\bR\adamaged\x12\x16\n" +
+	"\x06tenant\x18\x1a \x01(\tR\x06tenant\x12\x1b\n" +
+	"\torder_key\x18\x1b \x01(\tR\borderKey\x12$\n" +
+	"\vaccepted_at\x18\x1c \x01(\tH\x04R\n" +
+	"acceptedAt\x88\x01\x01\x12\x19\n" +
+	"\x05state\x18\x1d \x01(\tH\x05R\x05state\x88\x01\x01\x12+\n" +
+	"\x0fnext_attempt_at\x18\x1e \x01(\tH\x06R\rnextAttemptAt\x88\x01\x01\x12\x1c\n" +
+	"\aheld_by\x18\x1f \x01(\tH\aR\x06heldBy\x88\x01\x01\x1a<\n" +
 	"\x0eRecipientEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
@@ -3016,10 +3149,19 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\b_subjectB\a\n" +
 	"\x05_bodyB\r\n" +
 	"\v_body_bytesB\r\n" +
-	"\v_message_id\"/\n" +
+	"\v_message_idB\x0e\n" +
+	"\f_accepted_atB\b\n" +
+	"\x06_stateB\x12\n" +
+	"\x10_next_attempt_atB\n" +
+	"\n" +
+	"\b_held_by\"\x80\x01\n" +
 	"\aAttempt\x12\x0e\n" +
 	"\x02at\x18\x01 \x01(\tR\x02at\x12\x14\n" +
-	"\x05error\x18\x02 \x01(\tR\x05error\"<\n" +
+	"\x05error\x18\x02 \x01(\tR\x05error\x12\x1f\n" +
+	"\vduration_ms\x18\x03 \x01(\x01R\n" +
+	"durationMs\x12\x16\n" +
+	"\x06status\x18\x04 \x01(\x03R\x06status\x12\x16\n" +
+	"\x06answer\x18\x05 \x01(\tR\x06answer\"<\n" +
 	"\x10DlqCountResponse\x12\x12\n" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x03R\x05count\"S\n" +

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,9 @@ type Process struct {
 	Stdout, Stderr io.Writer
 	LookupEnv      func(string) (string, bool)
 	Version        string
+	// OutliveTerminal keeps a hangup or a closed stderr from ending the process
+	// or its context, and returns the hangups instead. Only serve calls it.
+	OutliveTerminal func() <-chan os.Signal
 }
 
 // The exit statuses besides 0.
@@ -110,7 +114,7 @@ Exit status: 0 done, 1 error, 2 usage, 3 a replay that did not deliver everythin
 		Args:              subcommand,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.settle(cmd) },
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return a.resolveFlags(cmd) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().NFlag() == 0 {
 				return cmd.Help()

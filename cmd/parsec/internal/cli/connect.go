@@ -63,7 +63,7 @@ func (a *app) dial() (*rpc.Client, error) {
 
 // withStore runs a command straight on the configured store.
 func (a *app) withStore(ctx context.Context, mustExist bool, command func(service.Service) error) error {
-	at := place{url: a.storeURL(), outbox: a.config.Outbox, mustExist: mustExist}
+	at := storeRef{url: a.storeURL(), outbox: a.config.Outbox, mustExist: mustExist}
 	err := a.withParsec(ctx, at, func(p *parsec.Parsec) error { return command(service.Local(p, nil)) })
 	if isAbsent(err) && a.config.DLQ == "" {
 		return fmt.Errorf("%w, or name the store with --dlq, --config or --server (no server is running from this data directory)", err)
@@ -71,18 +71,18 @@ func (a *app) withStore(ctx context.Context, mustExist bool, command func(servic
 	return err
 }
 
-// place is a store to open.
-type place struct {
+// storeRef is a store to open.
+type storeRef struct {
 	url, outbox string
 	mustExist   bool
-	// standIn marks an empty store that takes the place of one not yet made.
-	standIn bool
+	// scratch marks an empty store that takes the place of one not yet made.
+	scratch bool
 }
 
-func standIn() place { return place{url: "memory:?capacity=1000000000000", standIn: true} }
+func scratch() storeRef { return storeRef{url: "memory:?capacity=1000000000000", scratch: true} }
 
 // withParsec opens a store, with no workers, and names it on stderr.
-func (a *app) withParsec(ctx context.Context, at place, use func(*parsec.Parsec) error) (err error) {
+func (a *app) withParsec(ctx context.Context, at storeRef, use func(*parsec.Parsec) error) (err error) {
 	if a.logger == nil {
 		// The result and the error line say all that the library would log.
 		level := slog.LevelError + 1
@@ -103,7 +103,7 @@ func (a *app) withParsec(ctx context.Context, at place, use func(*parsec.Parsec)
 		return err
 	}
 	defer func() { err = cmp.Or(err, p.Close()) }()
-	if !at.standIn {
+	if !at.scratch {
 		stats, err := p.DLQ().Stats(ctx)
 		if err != nil {
 			return err
@@ -113,9 +113,9 @@ func (a *app) withParsec(ctx context.Context, at place, use func(*parsec.Parsec)
 	return use(p)
 }
 
-// options returns the library's options for a place. Its sinks must be closed.
-func (a *app) options(at place) (parsec.Options, error) {
-	if !at.mustExist && !at.standIn && a.config.DLQ == "" && at.url == a.storeURL() {
+// options returns the library's options for a store. Its sinks must be closed.
+func (a *app) options(at storeRef) (parsec.Options, error) {
+	if !at.mustExist && !at.scratch && a.config.DLQ == "" && at.url == a.storeURL() {
 		if err := makeDataDir(a.config.DataDir); err != nil {
 			return parsec.Options{}, err
 		}

@@ -50,16 +50,16 @@ func (a *app) runCopy(ctx context.Context, j *copyJob, run func(dlq.CopyOptions)
 }
 
 // withTarget opens the store that a copy writes to. It creates one only after
-// a rehearsal, so that bad input or a dry run leaves no empty store behind.
-func (a *app) withTarget(ctx context.Context, j *copyJob, at place, rehearse, use func(*parsec.Parsec) error) error {
+// the input is validated, so that bad input or a dry run leaves no empty store behind.
+func (a *app) withTarget(ctx context.Context, j *copyJob, at storeRef, validate, use func(*parsec.Parsec) error) error {
 	at.mustExist = true
 	if err := a.withParsec(ctx, at, use); !isAbsent(err) {
 		return err
 	}
 	if j.dryRun {
-		return a.withParsec(ctx, standIn(), use)
+		return a.withParsec(ctx, scratch(), use)
 	}
-	if err := a.withParsec(ctx, standIn(), rehearse); err != nil {
+	if err := a.withParsec(ctx, scratch(), validate); err != nil {
 		return err
 	}
 	at.mustExist = false
@@ -90,12 +90,12 @@ are already there are skipped, so it is safe to run again.`,
 					return copied{Copied: c}, err
 				}, func(c copied) result { return imported{c.Copied, c.DryRun} })
 			}
-			rehearse := func(p *parsec.Parsec) error {
+			validate := func(p *parsec.Parsec) error {
 				_, err := p.DLQ().Import(ctx, input(), dlq.CopyOptions{DryRun: true})
 				return err
 			}
 			return a.route(load, func() error {
-				return a.withTarget(ctx, &job, place{url: a.storeURL(), outbox: a.config.Outbox}, rehearse,
+				return a.withTarget(ctx, &job, storeRef{url: a.storeURL(), outbox: a.config.Outbox}, validate,
 					func(p *parsec.Parsec) error { return load(service.Local(p, nil)) })
 			})
 		})
@@ -135,7 +135,7 @@ func (a *app) withRereadable(ctx context.Context, path string, use func(func() i
 
 func (a *app) migrateCommand() *cobra.Command {
 	job := copyJob{verb: "Migrating"}
-	var from, to place
+	var from, to storeRef
 	cmd := &cobra.Command{
 		Use:   "migrate --from URL --to URL",
 		Short: "Copy the DLQ and the outbox to another store",
@@ -157,10 +157,11 @@ skipped, so it is safe to run again.`,
 		if err := a.loadConfig(); err != nil {
 			return err
 		}
-		for _, at := range []*place{&from, &to} {
+		for _, at := range []*storeRef{&from, &to} {
 			if at.url = absoluteURL(at.url); at.outbox == "" && storeKey(at.url) == storeKey(a.storeURL()) {
 				at.outbox = a.config.Outbox
 			}
+			at.outbox = absoluteURL(at.outbox)
 		}
 		if storeKey(from.url) == storeKey(to.url) {
 			return errcode.InvalidArgument.Errorf("--from and --to are the same store")
@@ -171,12 +172,12 @@ skipped, so it is safe to run again.`,
 	return cmd
 }
 
-func (a *app) migrate(ctx context.Context, job *copyJob, from, to place) error {
+func (a *app) migrate(ctx context.Context, job *copyJob, from, to storeRef) error {
 	if running, _ := findServer(a.config.DataDir, from.url); running != nil && !job.dryRun {
 		return errcode.Busy.Errorf("the server at %s is using the source; stop it first, or the copy would miss what it parks and repeat what it sends", running.URL)
 	}
 	return a.withParsec(ctx, from, func(source *parsec.Parsec) error {
-		// A source that opens is sound input, so there is nothing to rehearse.
+		// A source that opens is sound input, so there is nothing to validate.
 		return a.withTarget(ctx, job, to, func(*parsec.Parsec) error { return nil }, func(target *parsec.Parsec) error {
 			return a.runCopy(ctx, job, func(opts dlq.CopyOptions) (copied, error) {
 				m, err := target.MigrateFrom(ctx, source, opts)

@@ -37,8 +37,8 @@ parking, replay and discard. It touches nothing else, and fails if a step goes o
 	}
 }
 
-// story runs the demo's steps. After one has gone wrong, the rest do nothing.
-type story struct {
+// demoRun runs the demo's steps. After one has gone wrong, the rest do nothing.
+type demoRun struct {
 	ctx context.Context
 	// process is that of the commands. Its environment is the demo's own.
 	process Process
@@ -60,7 +60,7 @@ func (a *app) demo(ctx context.Context) error {
 		return err
 	}
 	env := map[string]string{"PARSEC_CONFIG": filepath.Join(dir, "parsec.yaml"), "PARSEC_OUTPUT": "table"}
-	s := &story{ctx: ctx, process: a.Process}
+	s := &demoRun{ctx: ctx, process: a.Process}
 	s.process.LookupEnv = func(name string) (string, bool) { return env[name], env[name] != "" }
 
 	receiver := &http.Server{Handler: s, ReadHeaderTimeout: 10 * time.Second}
@@ -75,14 +75,14 @@ func (a *app) demo(ctx context.Context) error {
 	}
 	s.say("# A shop sends its orders to a webhook. This demo plays the receiver.\n$ export PARSEC_CONFIG=%s PARSEC_OUTPUT=table\n$ cat $PARSEC_CONFIG\n%s",
 		shellQuote(env["PARSEC_CONFIG"]), strings.TrimSpace(yaml))
-	s.tell()
+	s.runSteps()
 	if s.err != nil {
 		return fmt.Errorf("the demo did not go as it should: %w", s.err)
 	}
 	return nil
 }
 
-func (s *story) tell() {
+func (s *demoRun) runSteps() {
 	const body = `{"order": 88}`
 	order := step[published](s, "The receiver is down. The order is tried three times, and then parked.", 0,
 		"publish", "orders", "--id", "order-88", "--body", body)
@@ -116,7 +116,7 @@ func (s *story) tell() {
 }
 
 // step prints a command, runs it, and returns its result.
-func step[R result](s *story, narration string, wantStatus int, args ...string) (r R) {
+func step[R result](s *demoRun, narration string, wantStatus int, args ...string) (r R) {
 	if s.err != nil {
 		return r
 	}
@@ -136,20 +136,20 @@ func step[R result](s *story, narration string, wantStatus int, args ...string) 
 	return r
 }
 
-func (s *story) expect(ok bool, otherwise string) {
+func (s *demoRun) expect(ok bool, otherwise string) {
 	if !ok && s.err == nil {
 		s.err = errors.New(otherwise)
 	}
 }
 
-func (s *story) say(format string, args ...any) {
+func (s *demoRun) say(format string, args ...any) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	fmt.Fprintln(s.process.Stdout, escape(fmt.Sprintf(format, args...)))
 }
 
 // ServeHTTP is the receiver.
-func (s *story) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (s *demoRun) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	body, _ := io.ReadAll(io.LimitReader(r.Body, 1<<10))
 	got, status := r.Header.Get("webhook-id")+" "+string(body), http.StatusServiceUnavailable
 	s.mu.Lock()

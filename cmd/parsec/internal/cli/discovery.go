@@ -9,51 +9,57 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/gofrs/flock"
 
+	"github.com/parsec/parsec/cmd/parsec/internal/config"
 	"github.com/parsec/parsec/internal/errcode"
 )
 
-// A running server keeps two files in the data directory: server-ID.json, its
-// card, and server-ID.lock, which it locks before the card appears. The system
+// A running server keeps two files in the data directory: server-ID.json, which
+// says how to reach it, and server-ID.lock, which it locks first. The system
 // drops the lock when the process dies, and no later server has the same ID, so
-// a card whose lock is held always names a port that is still its server's.
+// while the lock is held the port in the file is still that server's.
 
-// card tells commands how to reach a server.
-type card struct {
+// serverInfo tells commands how to reach a server.
+type serverInfo struct {
 	// URL has a name from the server's certificate, which may resolve to another
 	// machine. Address is the one to connect to.
 	URL     string `json:"url"`
 	Address string `json:"address"`
-	Token   string `json:"token"`
-	CAFile  string `json:"ca_file,omitempty"`
+	// Token is made for one run of the server.
+	Token  string `json:"token"`
+	CAFile string `json:"ca_file,omitempty"`
 	// Store is storeKey of the server's DLQ.
 	Store string `json:"store"`
 }
 
-// storeKey is equal for equal store URLs, and shows no password.
+// storeKey is equal for URLs of the same store. Passwords are left out of it,
+// since a guess could be checked against a digest.
 func storeKey(url string) string {
 	if strings.HasPrefix(url, "bolt:") {
 		url, _, _ = strings.Cut(url, "?")
 	}
+	url = regexp.MustCompile(`^([^:/]+://[^:/?]*):[^/?]*@`).ReplaceAllString(url, "$1@")
+	url = regexp.MustCompile(`(?i)([?&]\w*password=)[^&]*`).ReplaceAllString(url, "$1")
 	sum := sha256.Sum256([]byte(url))
 	return hex.EncodeToString(sum[:])
 }
 
-// announce publishes a card until withdraw is called, and clears dead servers' away.
-func announce(dir string, c card) (withdraw func(), err error) {
+// announce writes a server's files, which withdraw removes, and removes those of dead servers.
+func announce(dir string, info serverInfo) (withdraw func(), err error) {
 	if err := makeDataDir(dir); err != nil {
 		return nil, err
 	}
-	names, err := cardNames(dir)
+	names, err := serverFiles(dir)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
 		if !isAlive(name) {
-			removeCard(name)
+			removeServerFiles(name)
 		}
 	}
 	name := filepath.Join(dir, "server-"+strings.ToLower(rand.Text()[:12]))
@@ -63,9 +69,9 @@ func announce(dir string, c card) (withdraw func(), err error) {
 	}
 	withdraw = func() {
 		_ = lock.Close()
-		removeCard(name)
+		removeServerFiles(name)
 	}
-	data, _ := json.Marshal(c)
+	data, _ := json.Marshal(info)
 	if err := writePrivate(name+".json", data); err != nil {
 		withdraw()
 		return nil, err
@@ -73,35 +79,35 @@ func announce(dir string, c card) (withdraw func(), err error) {
 	return withdraw, nil
 }
 
-// findServer returns the card of a server that is running from dir, on the
+// findServer returns a server that is running from dir, on the
 // given store unless that is empty. It returns nil if there is none.
-func findServer(dir, storeURL string) (found *card, err error) {
-	names, err := cardNames(dir)
+func findServer(dir, storeURL string) (found *serverInfo, err error) {
+	names, err := serverFiles(dir)
 	if err != nil && storeURL == "" {
 		return nil, errcode.ConfigInvalid.Errorf("cannot read the data directory: %w", err)
 	}
 	for _, name := range names {
-		var c card
+		var info serverInfo
 		data, err := os.ReadFile(name + ".json")
-		if err != nil || json.Unmarshal(data, &c) != nil || !isAlive(name) || storeURL != "" && c.Store != storeKey(storeURL) {
+		if err != nil || json.Unmarshal(data, &info) != nil || !isAlive(name) || storeURL != "" && info.Store != storeKey(storeURL) {
 			continue
 		}
-		if found != nil && found.Store != c.Store {
-			return nil, errcode.ConfigInvalid.Errorf("servers on different stores are running from %s, at %s and %s; choose one with --server or --dlq", dir, found.URL, c.URL)
+		if found != nil && found.Store != info.Store {
+			return nil, errcode.ConfigInvalid.Errorf("servers on different stores are running from %s, at %s and %s; choose one with --server or --dlq", dir, found.URL, info.URL)
 		}
-		found = &c
+		found = &info
 	}
 	return found, nil
 }
 
-// cardNames lists the paths of the cards in dir, without their extension.
-func cardNames(dir string) (names []string, err error) {
+// serverFiles lists the paths of the servers' files in dir, without their extension.
+func serverFiles(dir string) (names []string, err error) {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	for _, entry := range entries {
-		if isCard, _ := filepath.Match("server-????????????.json", entry.Name()); isCard {
+		if matches, _ := filepath.Match("server-????????????.json", entry.Name()); matches {
 			names = append(names, filepath.Join(dir, strings.TrimSuffix(entry.Name(), ".json")))
 		}
 	}
@@ -115,7 +121,7 @@ func isAlive(name string) bool {
 	return err == nil && !free
 }
 
-func removeCard(name string) {
+func removeServerFiles(name string) {
 	_ = os.Remove(name + ".json")
 	_ = os.Remove(name + ".lock")
 }
@@ -127,7 +133,7 @@ func generatedToken(dir string) (token, path string, err error) {
 	}
 	path = filepath.Join(dir, "token")
 	data, err := os.ReadFile(path)
-	if token = strings.TrimSpace(string(data)); token == "" && (err == nil || errors.Is(err, fs.ErrNotExist)) {
+	if token = config.Trim(string(data)); token == "" && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		token = rand.Text()
 		err = writePrivate(path, []byte(token+"\n"))
 	}

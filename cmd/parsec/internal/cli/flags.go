@@ -11,24 +11,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
-	"github.com/parsec/parsec/internal/when"
 )
 
 // once is a flag that selects items. It refuses an empty value and a second
 // one, either of which would select more than was meant.
-type once[T any] struct {
-	to    *T
-	parse func(string) (T, error)
-	text  string
+type once struct {
+	set  func(string) error
+	text string
 }
 
-func (o *once[T]) String() string { return o.text }
-func (o *once[T]) Type() string   { return "value" }
+func (o *once) String() string { return o.text }
+func (o *once) Type() string   { return "value" }
 
-func (o *once[T]) Set(text string) (err error) {
+func (o *once) Set(text string) error {
 	switch {
 	case strings.TrimSpace(text) == "":
 		return errors.New("it is empty; is a shell variable unset?")
@@ -36,23 +33,18 @@ func (o *once[T]) Set(text string) (err error) {
 		return errors.New("the flag is given twice; keep one")
 	}
 	o.text = text
-	*o.to, err = o.parse(text)
-	return err
+	return o.set(text)
 }
 
-func onceText(to *string) *once[string] {
-	return &once[string]{to: to, parse: func(s string) (string, error) { return s, nil }}
+func onceText(to *string) *once {
+	return &once{set: func(text string) error { *to = text; return nil }}
 }
 
 func addFilterFlags(cmd *cobra.Command, f *dlq.Filter) {
-	flags := cmd.Flags()
-	flags.Var(&once[time.Time]{to: &f.Since, parse: when.Bound}, "since", "only items parked at or after `T`: a time, a date, or an age such as 2h")
-	flags.Var(&once[time.Time]{to: &f.Until, parse: when.Bound}, "until", "only items parked before `T`")
-	flags.Var(&once[dlq.Reason]{to: &f.Reason, parse: attempt.ParseReason}, "reason", "only items parked for `REASON`, such as exhausted or terminal")
-	flags.Var(onceText(&f.Error), "error", "only items with `TEXT` in the last error")
-	flags.Var(onceText(&f.Search), "search", "only items with `TEXT` in the message or the last error")
-	flags.Var(onceText(&f.Recipient), "recipient", "only items with `TEXT` in the recipient")
-	flags.Var(onceText(&f.Cause), "cause", "only items of the cause with this `KEY`, from dlq causes")
+	for _, field := range service.FilterFields() {
+		value := &once{set: func(text string) error { return field.Set(f, text) }}
+		cmd.Flags().Var(value, strings.ReplaceAll(field.Name, "_", "-"), field.Usage)
+	}
 	reasons := []string{"exhausted", "terminal", "interrupted", "panic", "crashed", "circuit_open"}
 	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(reasons, cobra.ShellCompDirectiveNoFileComp))
 }
@@ -117,7 +109,7 @@ func (a *app) completeSink(cmd *cobra.Command, args []string, _ string) (names [
 	ctx, cancel := context.WithTimeout(cmp.Or(cmd.Context(), context.Background()), 2*time.Second)
 	defer cancel()
 	a.Stderr = io.Discard
-	if _ = a.settle(cmd); len(args) == 0 {
+	if _ = a.resolveFlags(cmd); len(args) == 0 {
 		_ = a.withStatus(ctx, func(status service.Status) error {
 			for _, s := range status.Sinks {
 				names = append(names, s.Name)

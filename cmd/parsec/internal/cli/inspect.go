@@ -3,6 +3,7 @@ package cli
 import (
 	"bufio"
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -151,8 +152,8 @@ func (a *app) exportCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "export [SINK]",
 		Short:   "Write dead letters as JSON Lines",
-		Long:    "Write the dead letters of one sink, or of all, as JSON Lines on stdout, oldest first.\nItems are whole, so the output holds their credentials.",
-		Example: "  parsec dlq export > backup.jsonl\n  parsec dlq export orders --since 2027-01-01",
+		Long:    "Write the dead letters of one sink, or of all, as JSON Lines on stdout, oldest first.\nItems are whole, so the output holds their credentials.\nMessages that wait in the outbox are left out; --outbox exports those instead.",
+		Example: "  parsec dlq export > backup.jsonl\n  parsec dlq export --outbox > outbox.jsonl\n  parsec dlq export orders --since 2027-01-01",
 		Args:    arguments(0, 1, "one sink or none"),
 	}
 	return a.selecting(cmd, func(svc service.Service, from service.Selection) error {
@@ -160,12 +161,33 @@ func (a *app) exportCommand() *cobra.Command {
 		n, err := svc.Export(cmd.Context(), escaping(out), from)
 		if flushed := out.Flush(); err == nil && flushed == nil {
 			a.note("Exported %s.", plural(n, "item"))
+			a.noteOutbox(cmd.Context(), svc, from)
 			return nil
 		} else if n > 0 || flushed != nil {
 			return fmt.Errorf("the export is not complete: %w", cmp.Or(err, flushed))
 		}
 		return err
 	})
+}
+
+// noteOutbox says what an export of the DLQ left out, since it may be taken for a whole backup.
+func (a *app) noteOutbox(ctx context.Context, svc service.Service, from service.Selection) {
+	if from.Outbox {
+		return
+	}
+	remedy := strings.TrimSpace("parsec dlq export "+from.Sink) + " --outbox"
+	s, err := svc.Status(ctx)
+	var waiting int64
+	for _, queue := range s.Sinks {
+		if from.Sink == "" || queue.Name == from.Sink {
+			waiting += queue.OutboxCount
+		}
+	}
+	if waiting > 0 {
+		a.note("Left out: %s waiting in the outbox. For those, run %s.", plural(waiting, "message"), remedy)
+	} else if err != nil || s.StoreError != "" {
+		a.note("Left out: the outbox, which could not be counted. For its messages, run %s.", remedy)
+	}
 }
 
 func (a *app) showCommand() *cobra.Command {
@@ -223,6 +245,8 @@ func (s shown) table(t *table) {
 	t.field("Last error", it.LastError)
 	t.field("Replay of", it.ReplayOf)
 	t.field("Message ID", it.Message.ID)
+	t.field("Tenant", it.Tenant)
+	t.field("Order key", it.OrderKey)
 	t.field("Subject", it.Subject)
 	for _, key := range slices.Sorted(maps.Keys(it.Recipient)) {
 		t.field("Recipient", key+"="+it.Recipient[key])

@@ -3,10 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/tls"
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -48,10 +50,11 @@ find the server too. SIGTERM or Ctrl-C parks the work in hand, within ten second
 			if cmd.Flags().Changed("server") {
 				return usagef("serve takes its address from --listen, not --server")
 			}
+			hangups := a.OutliveTerminal()
 			if err := a.configureServer(&f); err != nil {
 				return err
 			}
-			return a.serve(cmd.Context())
+			return a.serve(cmd.Context(), hangups)
 		},
 	}
 	flags := cmd.Flags()
@@ -105,6 +108,7 @@ type server struct {
 	listener  net.Listener
 	tls       *tls.Config
 	tokenFile string
+	runToken  string
 	opts      parsec.Options
 	parsec    *parsec.Parsec
 	relays    *config.Relays
@@ -113,20 +117,17 @@ type server struct {
 	withdraw  func()
 }
 
-func (a *app) serve(signalled context.Context) error {
+func (a *app) serve(signalled context.Context, hangups <-chan os.Signal) error {
 	ctx, stop := context.WithCancel(signalled)
 	defer stop()
-	s := &server{app: a}
+	s := &server{app: a, runToken: rand.Text()}
 	var serving sync.WaitGroup
 	failed := make(chan error, 1)
 	err := s.start(ctx)
 	if err == nil {
 		serving.Go(func() { failed <- s.accept() })
-		s.greet(ctx)
-		select {
-		case <-ctx.Done():
-		case err = <-failed:
-		}
+		s.advertise(ctx)
+		err = s.wait(ctx, failed, hangups)
 		a.logger.Info("stopping")
 	} else if signalled.Err() != nil {
 		err = nil
@@ -143,13 +144,27 @@ func (a *app) serve(signalled context.Context) error {
 	}
 }
 
+// wait returns when the server should stop.
+func (s *server) wait(ctx context.Context, failed <-chan error, hangups <-chan os.Signal) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-failed:
+			return err
+		case <-hangups:
+			s.logger.Info("got SIGHUP, and will keep serving; a change of settings needs a restart")
+		}
+	}
+}
+
 // start checks what is cheapest first, so that a mistake creates no store.
 func (s *server) start(ctx context.Context) (err error) {
 	c := s.config
 	if err := s.listen(); err != nil {
 		return err
 	}
-	if s.opts, err = s.options(place{url: s.storeURL(), outbox: c.Outbox}); err != nil {
+	if s.opts, err = s.options(storeRef{url: s.storeURL(), outbox: c.Outbox}); err != nil {
 		return err
 	}
 	s.opts.Audit, s.opts.OnPark = s.auditor(s.logger), logParked(s.logger)
@@ -166,7 +181,7 @@ func (s *server) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	s.http = admin.NewServer(s.handler)
+	s.http = admin.NewServer(acceptRunToken(s.handler, s.runToken, c.Token))
 	s.http.TLSConfig, s.http.ErrorLog = s.tls, slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug)
 	return s.relays.Start(ctx)
 }
@@ -178,7 +193,7 @@ func (s *server) listen() error {
 		return errcode.ConfigInvalid.Errorf("cannot listen on %s: %w", c.Listen, err)
 	}
 	if c.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(c.CertFile, c.KeyFile)
+		pair, err := config.LoadKeyPair(c.CertFile, c.KeyFile)
 		if err != nil {
 			return errcode.ConfigInvalid.Errorf("cannot load the TLS certificate and key: %w", err)
 		}
@@ -205,16 +220,16 @@ func (s *server) accept() error {
 	return s.http.Serve(s.listener)
 }
 
-// greet tells commands, and then the log, where the server is.
-func (s *server) greet(ctx context.Context) {
-	c := card{URL: s.localURL(), Address: s.localAddress(), Token: s.config.Token, Store: storeKey(s.storeURL())}
+// advertise tells commands, and then the log, where the server is.
+func (s *server) advertise(ctx context.Context) {
+	info := serverInfo{URL: s.localURL(), Address: s.localAddress(), Token: s.runToken, Store: storeKey(s.storeURL())}
 	if s.tls != nil {
-		c.CAFile, _ = filepath.Abs(s.config.CertFile)
+		info.CAFile, _ = filepath.Abs(s.config.CertFile)
 	} else if !s.listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		s.logger.Warn("tokens and messages will cross the network unencrypted; set tls, or put a TLS proxy in front")
 	}
 	var err error
-	if s.withdraw, err = announce(s.config.DataDir, c); err != nil {
+	if s.withdraw, err = announce(s.config.DataDir, info); err != nil {
 		s.logger.Warn("other commands will need --server, since the data directory cannot be written", "error", err)
 	}
 	status, _ := s.parsec.Status(ctx)
@@ -222,7 +237,7 @@ func (s *server) greet(ctx context.Context) {
 		s.logger.Warn(warning)
 	}
 	attrs := []any{
-		"url", c.URL, "address", s.listener.Addr().String(), "dlq_backend", status.DLQBackend, "dlq_location", status.DLQLocation,
+		"url", info.URL, "address", s.listener.Addr().String(), "dlq_backend", status.DLQBackend, "dlq_location", status.DLQLocation,
 		"sinks", strings.Join(s.parsec.DLQ().Sinks(), ","), "data_dir", s.config.DataDir, "version", s.Version,
 	}
 	if s.tokenFile != "" {

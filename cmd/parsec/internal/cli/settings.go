@@ -21,8 +21,8 @@ type settings struct {
 	server, token, caFile    string
 	configFile, dlq, dataDir string
 	output                   string
-	// doubtful names an empty variable that would have chosen the store.
-	doubtful string
+	// emptyVariable names an empty variable that would have chosen the store.
+	emptyVariable string
 }
 
 // Flag annotations.
@@ -59,21 +59,22 @@ func allowEmpty(flags *pflag.FlagSet, names ...string) {
 	}
 }
 
-// settle checks the flags, and fills those that were not given from the environment.
-func (a *app) settle(cmd *cobra.Command) (err error) {
+// resolveFlags checks the flags, and fills those that were not given from the environment.
+func (a *app) resolveFlags(cmd *cobra.Command) (err error) {
 	flags := cmd.Flags()
 	location := []string{"server", "dlq", "config", "data-dir"}
 	flags.VisitAll(func(f *pflag.Flag) {
 		_, lenient := f.Annotations[mayBeEmpty]
-		if f.Changed && !lenient && f.Value.Type() == "string" && strings.TrimSpace(f.Value.String()) == "" {
+		if f.Changed && !lenient && f.Value.Type() == "string" && config.Trim(f.Value.String()) == "" {
 			err = usagef("--%s is empty; is a shell variable unset?", f.Name)
 		}
 		for _, variable := range f.Annotations[fromEnv] {
+			_ = f.Value.Set(config.Trim(f.Value.String()))
 			value, set := a.LookupEnv(variable)
-			if value = strings.TrimSpace(value); value != "" && !f.Changed {
+			if value = config.Trim(value); value != "" && !f.Changed {
 				_ = f.Value.Set(value)
 			} else if set && value == "" && slices.Contains(location, f.Name) {
-				a.doubtful = variable
+				a.emptyVariable = variable
 			}
 		}
 		if takes, _ := pflag.UnquoteUsage(f); slices.Contains([]string{"FILE", "DIR", "SINK"}, takes) && isURL(f.Value.String()) {
@@ -84,7 +85,7 @@ func (a *app) settle(cmd *cobra.Command) (err error) {
 		a.server = ""
 	}
 	if a.server != "" || a.dlq != "" || slices.ContainsFunc(location, flags.Changed) {
-		a.doubtful = ""
+		a.emptyVariable = ""
 	}
 	a.output = strings.ToLower(cmp.Or(a.output, "json"))
 	if json, _ := flags.GetBool("json"); json {
@@ -114,8 +115,8 @@ func exclusive(cmd *cobra.Command) error {
 
 // checkTarget keeps an empty variable from aiming a bulk action at another store.
 func (a *app) checkTarget() error {
-	if a.doubtful != "" {
-		return usagef("%s is set but empty, so this could reach the wrong store; set it, or unset it", a.doubtful)
+	if a.emptyVariable != "" {
+		return usagef("%s is set but empty, so this could reach the wrong store; set it, or unset it", a.emptyVariable)
 	}
 	return nil
 }

@@ -48,7 +48,7 @@ func (a *app) withStatus(ctx context.Context, use func(service.Status) error) er
 	if !isAbsent(absent) {
 		return absent
 	}
-	return a.withParsec(ctx, standIn(), func(p *parsec.Parsec) error {
+	return a.withParsec(ctx, scratch(), func(p *parsec.Parsec) error {
 		s, err := service.Local(p, nil).Status(ctx)
 		if err != nil {
 			return err

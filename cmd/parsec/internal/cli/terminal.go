@@ -37,16 +37,16 @@ func (a *app) confirm(ctx context.Context, statement string) error {
 // interruptible returns a reader that gives up when ctx ends. A read of a
 // terminal or pipe cannot be cancelled, so that one is left to end with the process.
 func interruptible(ctx context.Context, r io.Reader) io.Reader {
-	return &patientReader{ctx: ctx, r: r, buf: make([]byte, 64<<10)}
+	return &interruptibleReader{ctx: ctx, r: r, buf: make([]byte, 64<<10)}
 }
 
-type patientReader struct {
+type interruptibleReader struct {
 	ctx context.Context
 	r   io.Reader
 	buf []byte
 }
 
-func (p *patientReader) Read(to []byte) (int, error) {
+func (p *interruptibleReader) Read(to []byte) (int, error) {
 	if err := p.ctx.Err(); err != nil {
 		return 0, err
 	}

@@ -43,9 +43,9 @@ func BoltURL(path string) string {
 }
 
 // ResolveURL returns a store's URL with the paths in it taken from dir: a bolt
-// file, or the certificates of a Redis or Postgres.
+// file, a socket, or the certificates of a Redis or Postgres.
 func ResolveURL(dir, raw string) string {
-	raw = strings.TrimSpace(raw)
+	raw = Trim(raw)
 	location, query, hasQuery := strings.Cut(raw, "?")
 	if scheme, path, _ := strings.Cut(location, ":"); strings.EqualFold(scheme, "bolt") {
 		if encoded, ok := strings.CutPrefix(path, "//"); ok {
@@ -56,6 +56,11 @@ func ResolveURL(dir, raw string) string {
 			return raw
 		}
 		location = BoltURL(filepath.Clean(resolve(dir, path)))
+	}
+	if parts := regexp.MustCompile(`(?i)^(redis\+unix://(?:[^/]*@)?)([^/@][^@]*)$`).FindStringSubmatch(location); parts != nil {
+		if path, err := url.PathUnescape(parts[2]); err == nil {
+			location = parts[1] + (&url.URL{Path: filepath.ToSlash(resolve(dir, path))}).EscapedPath()
+		}
 	}
 	if !hasQuery {
 		return location

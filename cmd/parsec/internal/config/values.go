@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -21,11 +22,18 @@ func (v value) mustBe(want string) error {
 	return v.errorf("it is %q, and must be %s", v.node.Value, want)
 }
 
-// text refuses an empty value, since an empty variable would otherwise turn a
-// secret or a store off in silence.
+// Trim drops what comes with a secret or an address that was read from a file:
+// space and line breaks around it, and a byte order mark.
+func Trim(text string) string {
+	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
+}
+
+// text trims a value, and refuses an empty one, since an empty variable would
+// otherwise turn a secret or a store off in silence.
 func text(to *string) reader {
 	return func(v value) (err error) {
-		if *to, err = v.text(); err == nil && strings.TrimSpace(*to) == "" {
+		*to, err = v.text()
+		if *to = Trim(*to); err == nil && *to == "" {
 			return v.errorf("it is empty; give it a value, or remove it")
 		}
 		return err
@@ -42,7 +50,7 @@ func parsed[T any](to *T, want string, parse func(string) (T, bool)) reader {
 		if err != nil {
 			return err
 		}
-		result, ok := parse(strings.ToLower(strings.TrimSpace(s)))
+		result, ok := parse(strings.ToLower(Trim(s)))
 		if !ok {
 			return v.mustBe(want)
 		}
