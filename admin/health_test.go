@@ -3,7 +3,9 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"net"
 	"os"
 	"regexp"
 	"strings"
@@ -12,6 +14,8 @@ import (
 	"testing"
 	"testing/synctest"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/redis/go-redis/v9"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/parsec/parsec"
@@ -19,6 +23,7 @@ import (
 	"github.com/parsec/parsec/dlq/memdlq"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/test/testserver"
 )
 
 func withReporter(healthy bool) rigOption {
@@ -156,5 +161,47 @@ func TestMetrics(t *testing.T) {
 		if !strings.Contains(string(manual), "`"+served[1]+"`") {
 			t.Errorf("docs/metrics.md does not name %s", served[1])
 		}
+	}
+}
+
+func TestNotReadyWhileTheStoreCannotBeWritten(t *testing.T) {
+	// Each returns a store's URL, and a way to make its server read-only and writable again.
+	stores := map[string]func(*testing.T) (string, func(readOnly bool) error){
+		"replica": func(t *testing.T) (string, func(bool) error) {
+			server := testserver.OwnRedis(t)
+			host, port, _ := net.SplitHostPort(testserver.OwnRedis(t).Addr)
+			client := redis.NewClient(&redis.Options{Addr: server.Addr})
+			t.Cleanup(func() { _ = client.Close() })
+			return server.URL, func(readOnly bool) error {
+				if readOnly {
+					return client.Do(t.Context(), "replicaof", host, port).Err()
+				}
+				return client.Do(t.Context(), "replicaof", "no", "one").Err()
+			}
+		},
+		"read-only": func(t *testing.T) (string, func(bool) error) {
+			server := testserver.OwnPostgres(t)
+			conn, err := pgx.Connect(t.Context(), server.URL)
+			if err != nil {
+				t.Fatal(err)
+			}
+			t.Cleanup(func() { _ = conn.Close(context.Background()) })
+			return server.URL, func(readOnly bool) error {
+				_, err := conn.Exec(t.Context(), fmt.Sprint("ALTER SYSTEM SET default_transaction_read_only = ", readOnly))
+				_, reloadErr := conn.Exec(t.Context(), "SELECT pg_reload_conf()")
+				return errors.Join(err, reloadErr)
+			}
+		},
+	}
+	for cause, start := range stores {
+		t.Run(cause, func(t *testing.T) {
+			url, setReadOnly := start(t)
+			r := newRig(t, func(p *parsec.Options, _ *Options) { p.DLQURL = url })
+			r.check(setReadOnly(true))
+			r.until("it is not ready", func() bool { return r.get("/readyz", "").status == 503 })
+			r.expect(r.get("/readyz", rigReader), 503, cause)
+			r.check(setReadOnly(false))
+			r.until("it is ready again", func() bool { return r.get("/readyz", "").status == 200 })
+		})
 	}
 }

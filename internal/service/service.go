@@ -51,11 +51,11 @@ const MaxBatch = 1000
 // Status is the library's status, and that of the application around it.
 type Status struct {
 	parsec.Status
-	// Healthy means that the store answers and every reporter is healthy. A
+	// Healthy means that the store takes writes and every reporter is healthy. A
 	// failing sink does not change it.
 	Healthy bool `json:"healthy"`
-	// StoreError is set, as "CODE: text", if the store did not answer. The
-	// counts are then missing.
+	// StoreError is set, as "CODE: text", if the store did not answer or cannot
+	// be written. The counts may then be missing.
 	StoreError string `json:"store_error,omitempty"`
 	// Reporters is sorted by name.
 	Reporters []Report `json:"reporters"`

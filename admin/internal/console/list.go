@@ -28,7 +28,7 @@ func (c *console) filtered(r *http.Request, f *filterForm, load func(context.Con
 	var err error
 	f.Query, err = readQuery(r, extra...)
 	if err = cmp.Or(err, statusErr); err == nil && status.StoreError != "" {
-		err = errcode.Unavailable.Errorf("the store does not answer (%s)", status.StoreError)
+		err = errcode.Unavailable.Errorf("the store cannot be used (%s)", status.StoreError)
 	}
 	if err == nil {
 		err = load(r.Context())

@@ -19,7 +19,17 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/manual"
 )
+
+const root = manual.Checkout("../../../..")
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
 
 // Under the name parsec, the test binary is the command.
 func TestMain(m *testing.M) {
@@ -37,8 +47,8 @@ func TestCommandsAndFlagsExist(t *testing.T) {
 		target  = regexp.MustCompile("(?m)(?:^|`)make ([a-z-]+)")
 		checked int
 	)
-	for _, page := range pages() {
-		text := strings.ReplaceAll(read(page), "\\\n", " ")
+	for _, page := range root.Pages(t) {
+		text := strings.ReplaceAll(root.Read(t, page), "\\\n", " ")
 		for _, line := range command.FindAllStringSubmatch(text, -1) {
 			words := word.FindAllString(line[1], -1)
 			cmd, rest, err := cli.Root().Find(words)
@@ -54,7 +64,7 @@ func TestCommandsAndFlagsExist(t *testing.T) {
 			checked++
 		}
 		for _, name := range target.FindAllStringSubmatch(text, -1) {
-			if !strings.Contains(read(root+"/Makefile"), "\n"+name[1]+":") {
+			if !strings.Contains(root.Read(t, "Makefile"), "\n"+name[1]+":") {
 				t.Errorf("%s: make has no target %s", page, name[1])
 			}
 		}
@@ -100,8 +110,8 @@ func newOutage(t *testing.T) *outage {
 func (o *outage) run(t *testing.T, page string, rewrite func(string) string, wantDelivered int64) {
 	t.Helper()
 	var script strings.Builder
-	for _, b := range blocks(t, "sh", page) {
-		script.WriteString(rewrite(b.text))
+	for _, b := range root.Samples(t, "sh", page) {
+		script.WriteString(rewrite(b.Text))
 	}
 	dir := t.TempDir()
 	if err := os.Symlink(must(os.Executable()), filepath.Join(dir, "parsec")); err != nil {
@@ -121,12 +131,12 @@ func (o *outage) run(t *testing.T, page string, rewrite func(string) string, wan
 }
 
 func TestTheRunbookEmptiesAQueue(t *testing.T) {
-	newOutage(t).run(t, root+"/docs/runbook.md", func(text string) string { return text }, 3)
+	newOutage(t).run(t, "docs/runbook.md", func(text string) string { return text }, 3)
 }
 
 func TestTheCurlSamplesWork(t *testing.T) {
 	o := newOutage(t)
-	o.run(t, root+"/docs/rpc.md", func(text string) string {
+	o.run(t, "docs/rpc.md", func(text string) string {
 		// The sample id is shown, replayed, edited and discarded, in that order.
 		for _, id := range append(o.ids[:1:1], o.ids...) {
 			text = strings.Replace(text, "1767225600123-0", id, 1)

@@ -1,3 +1,3 @@
-// Package manual tests the README and the pages under docs: their links, Go
-// samples, config files and commands. It has no code of its own.
+// Package manual tests the commands and config files in the manual against the
+// binary's own. It has no code of its own, and test/manual tests the rest.
 package manual

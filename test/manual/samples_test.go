@@ -9,15 +9,13 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-
-	"github.com/parsec/parsec/cmd/parsec/internal/config"
 )
 
 func oneLine(code string) string { return strings.Join(strings.Fields(code), " ") }
 
 func TestTheREADMEsGoIsTheRunnableExample(t *testing.T) {
-	for _, b := range blocks(t, "go", root+"/README.md") {
-		if !strings.Contains(oneLine(read(root+"/example_test.go")), oneLine(b.text)) {
+	for _, b := range root.Samples(t, "go", "README.md") {
+		if !strings.Contains(oneLine(root.Read(t, "example_test.go")), oneLine(b.Text)) {
 			t.Errorf("%s is not an excerpt of example_test.go", b)
 		}
 	}
@@ -27,13 +25,13 @@ func TestTheREADMEsGoIsTheRunnableExample(t *testing.T) {
 // type-check with the names in testdata/prelude.go.
 func TestGoSamplesCompile(t *testing.T) {
 	var examples strings.Builder
-	for _, path := range must(filepath.Glob(root + "/examples/*/*.go")) {
-		examples.WriteString(oneLine(read(path)))
+	for _, path := range root.Glob(t, "examples/*/*.go") {
+		examples.WriteString(oneLine(root.Read(t, path)))
 	}
-	source := read("testdata/prelude.go")
-	for _, b := range blocks(t, "go", pages()...) {
-		if !strings.Contains(examples.String(), oneLine(b.text)) {
-			source += fmt.Sprintf("func _() error {\n//line %s\n%sreturn nil\n}\n", b, b.text)
+	source := root.Read(t, "test/manual/testdata/prelude.go")
+	for _, b := range root.Samples(t, "go", root.Pages(t)...) {
+		if !strings.Contains(examples.String(), oneLine(b.Text)) {
+			source += fmt.Sprintf("func _() error {\n//line %s\n%sreturn nil\n}\n", b, b.Text)
 		}
 	}
 	// The last line proves that the compiler got as far as checking types.
@@ -54,29 +52,9 @@ func TestGoSamplesCompile(t *testing.T) {
 	}
 }
 
-func TestConfigSamplesLoad(t *testing.T) {
-	variable := func(name string) (string, bool) {
-		switch {
-		case strings.Contains(name, "URL"):
-			return "https://example.com/hook", true
-		case strings.Contains(name, "SECRET"):
-			return "whsec_" + strings.Repeat("abcd", 8), true
-		}
-		return "value-of-the-variable-" + name, true
-	}
-	for _, b := range blocks(t, "yaml", pages()...) {
-		if strings.HasPrefix(b.text, "scrape_configs:") { // Prometheus's own
-			continue
-		}
-		if _, err := config.Parse("parsec.yaml", []byte(b.text), variable); err != nil {
-			t.Errorf("%s: %v", b, err)
-		}
-	}
-}
-
 func TestJSONSamplesParse(t *testing.T) {
-	for _, b := range blocks(t, "json", pages()...) {
-		for decoder := json.NewDecoder(strings.NewReader(b.text)); decoder.More(); {
+	for _, b := range root.Samples(t, "json", root.Pages(t)...) {
+		for decoder := json.NewDecoder(strings.NewReader(b.Text)); decoder.More(); {
 			if err := decoder.Decode(new(json.RawMessage)); err != nil {
 				t.Fatalf("%s: %v", b, err)
 			}
