@@ -27,8 +27,8 @@ type AuditEvent struct {
 	Filter *Filter `json:"filter,omitempty"`
 	// Edited names the fields that an edit changed, never their values.
 	Edited []string `json:"edited,omitempty"`
-	// Outcome is delivered or dead_lettered for one replay, started for a bulk
-	// action that has begun, and otherwise done, stopped or error.
+	// Outcome is delivered, dead_lettered or queued for one replay, started for a
+	// bulk action that has begun, and otherwise done, stopped or error.
 	Outcome string `json:"outcome"`
 	// NewID is the item that a failed replay added.
 	NewID  string           `json:"new_id,omitempty"`

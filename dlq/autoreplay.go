@@ -3,7 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
-	"sync"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -11,15 +11,14 @@ import (
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/retrier"
-	"github.com/parsec/parsec/sink"
 )
 
 // Recovery is the policy of an automatic replay. A zero field takes its default.
 type Recovery struct {
 	// Rate is in messages a second, or Unlimited. Default DefaultRate.
 	Rate float64
-	// MaxRounds is how often one lineage is tried before it is left to an
-	// operator. Default 100.
+	// MaxRounds is how often one lineage may fail before it is left to an
+	// operator. A probe that finds the receiver still down does not count. Default 100.
 	MaxRounds int
 	// MaxAge is how long after its first failure a lineage is tried. Default 72h.
 	MaxAge time.Duration
@@ -41,22 +40,23 @@ func (r Recovery) Validate() error {
 // covers reports whether the policy still takes a record, which has its Note.
 func (r Recovery) covers(record *Record) bool {
 	n := decodeNote(record.Note)
-	age := max(time.Since(record.At), time.Since(time.UnixMilli(record.Root().MS)))
-	return isPassing(record.Reason) && !n.discarded && n.rounds < cmp.Or(r.MaxRounds, 100) && age < cmp.Or(r.MaxAge, 72*time.Hour)
+	return isTransient(record.Reason) && !n.discarded && n.rounds < cmp.Or(r.MaxRounds, 100) && time.Now().Before(r.expires(record))
 }
 
-// probeCursors remembers, for each endpoint, the item whose probe last failed.
-// The next probe takes the one after, so no single item is worn out and a
-// message that can never succeed does not hide a recovery.
-type probeCursors struct {
-	mu    sync.Mutex // held for a whole round
-	after map[string]ID
+// expires returns when a record's lineage becomes too old.
+func (r Recovery) expires(record *Record) time.Time {
+	first := time.UnixMilli(record.Root().MS)
+	if record.At.Before(first) {
+		first = record.At // it was imported
+	}
+	return first.Add(cmp.Or(r.MaxAge, 72*time.Hour))
 }
 
 // Recover makes one round of automatic replay. It sends one item to each
 // endpoint, once, and drains the queue of those that take it, oldest first. It
-// covers lineages whose newest entry is exhausted or circuit_open. A probe that
-// finds the sink still down adds no entry.
+// covers lineages whose newest entry is exhausted, interrupted or circuit_open,
+// and keeps a key's order as ReplayAll does. A probe that finds the receiver
+// still down adds no entry.
 func (q *Queue) Recover(ctx context.Context, sinkName string, policy Recovery) (Summary, error) {
 	r, err := q.replayer(sinkName)
 	if err = cmp.Or(policy.Validate(), err); err != nil {
@@ -67,148 +67,135 @@ func (q *Queue) Recover(ctx context.Context, sinkName string, policy Recovery) (
 		return Summary{}, errClosed
 	}
 	defer end()
-	cursors := &q.state(sinkName).probes
-	cursors.mu.Lock()
-	defer cursors.mu.Unlock()
-	run, err := q.newBulkRun(ctx, Bulk{Sink: sinkName, All: true, Rate: policy.Rate})
-	if err != nil {
+	index := &q.state(sinkName).index
+	index.mu.Lock()
+	defer index.mu.Unlock()
+	rd := &round{bulkRun: q.newRun(Bulk{Sink: sinkName, Rate: policy.Rate}), index: index, delivered: map[ID]bool{}}
+	defer rd.holder.close()
+	rd.onDelivery = func(root ID) { rd.delivered[root] = true }
+
+	if err := index.update(ctx, q, sinkName, policy); err != nil {
 		return Summary{}, err
 	}
-	defer run.holder.close()
-	run.scan.Notes, run.atNewest = true, true
-	rec := &recovery{bulkRun: run, policy: policy, probes: map[string]*probe{}}
-	rec.sending.SetLimit(DefaultConcurrency)
-	if router, ok := r.Sink().(sink.Router); ok && router.Routes() {
-		rec.router = router
+	if err := index.order(ctx, q, sinkName, rd.order); err != nil {
+		return Summary{}, err
 	}
-
-	err = rec.probe(ctx, r, cursors.after)
-	if err == nil && len(cursors.after) > 0 && (rec.router != nil || len(rec.probes) == 0) {
-		err = rec.probe(ctx, r, nil) // start over where the cursors reached the end
-	}
-	err = cmp.Or(rec.sending.Wait(), err)
-	up := map[string]bool{}
-	cursors.after = map[string]ID{}
-	for endpoint, p := range rec.probes {
-		if p.delivered {
-			up[endpoint] = true
-		} else {
-			cursors.after[endpoint] = p.id
-		}
-	}
+	rd.summary.Through = index.last.String()
+	up, err := rd.probeAll(ctx, r)
 	if err == nil && len(up) > 0 {
-		run.match = func(record *Record) bool { return policy.covers(record) && up[rec.endpoint(ctx, record)] }
-		err = run.replay(ctx, r, rec.choose)
+		err = rd.drain(ctx, r, up)
 	}
-	if run.summary.Delivered+run.summary.Failed == 0 {
+	rd.forgetDelivered()
+	if rd.summary.Delivered+rd.summary.Failed == 0 {
 		return Summary{}, err
 	}
-	return run.finish(ctx, AuditEvent{Action: "replay", Sink: sinkName}, err)
+	return rd.finish(ctx, AuditEvent{Action: "replay", Sink: sinkName}, err)
 }
 
-// recovery is one round of Recover.
-type recovery struct {
+// round is one call of Recover.
+type round struct {
 	*bulkRun
-	policy  Recovery
-	router  sink.Router       // nil if the sink has one endpoint
-	probes  map[string]*probe // by endpoint
-	sending errgroup.Group
+	index     *replayIndex
+	delivered map[ID]bool // by lineage; guarded by the run's mutex
 }
 
-type probe struct {
-	id        ID
-	delivered bool
-}
-
-func (rec *recovery) endpoint(ctx context.Context, record *Record) string {
-	if rec.router == nil {
-		return ""
-	}
-	return rec.router.Endpoint(ctx, record.item().Message)
-}
-
-// probe tries, for each endpoint not yet probed, its first item past the cursor.
-func (rec *recovery) probe(ctx context.Context, r *retrier.Retrier, after map[string]ID) error {
+// probeAll makes one attempt for each endpoint, and returns those that are up.
+func (rd *round) probeAll(ctx context.Context, r *retrier.Retrier) (up map[endpoint]bool, _ error) {
 	once, err := retrier.New(r, retrier.Config(attempt.Policy{MaxAttempts: 1}.Or(attempt.Policy(r.Config()))))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	req := rec.scan
-	if rec.router == nil {
-		req.After = after[""]
-	}
-	for page, err := range rec.q.pages(ctx, req) {
-		if err != nil {
-			return err
+	choices := map[endpoint][]*candidate{}
+	for _, c := range rd.index.candidates {
+		if !rd.order.waits(c.root) {
+			choices[c.endpoint] = append(choices[c.endpoint], c)
 		}
-		var ids []ID
-		for i := range page {
-			if record := &page[i]; rec.policy.covers(record) {
-				endpoint := rec.endpoint(ctx, record)
-				if rec.probes[endpoint] == nil && record.ID.Compare(after[endpoint]) > 0 {
-					ids = append(ids, record.ID)
-				}
+	}
+	up, failed := map[endpoint]bool{}, map[endpoint]ID{}
+	// After an error no more probes start, but those in flight finish.
+	probes, starting := errgroup.WithContext(ctx)
+	probes.SetLimit(DefaultConcurrency)
+	for e, candidates := range choices {
+		probes.Go(func() error {
+			task, err := rd.leaseProbe(starting, candidates, rd.index.probed[e])
+			if task == nil {
+				return err
 			}
-		}
-		if len(ids) == 0 {
+			task.probe = true
+			rd.q.send(ctx, once, task)
+			rd.tally(task)
+			rd.mu.Lock()
+			if task.failure == nil {
+				up[e] = true
+				rd.order.done(task.lease.Root())
+			} else {
+				failed[e] = task.lease.ID
+			}
+			rd.mu.Unlock()
+			return rd.q.storeResults(rd.holder, []*replay{task})
+		})
+	}
+	err = probes.Wait()
+	rd.index.probed = failed
+	return up, err
+}
+
+// leaseProbe leases the first candidate that can be taken, starting after the
+// given entry and going round. The result is nil if there is none.
+func (rd *round) leaseProbe(ctx context.Context, candidates []*candidate, after ID) (task *replay, err error) {
+	start := max(slices.IndexFunc(candidates, func(c *candidate) bool { return c.id.Compare(after) > 0 }), 0)
+	for i := 0; i < len(candidates) && task == nil && err == nil; i++ {
+		c := candidates[(start+i)%len(candidates)]
+		var entries []Entry
+		if entries, err = rd.q.get(ctx, c.id); len(entries) == 0 {
+			c.dropped = err == nil
 			continue
 		}
-		// One read tells which are their lineage's newest, sparing a lease on each.
-		entries, err := rec.q.get(ctx, ids...)
-		if err != nil {
-			return err
+		var leases []*lease
+		if leases, err = rd.lease([]Record{entries[0].Record}); err == nil {
+			err = rd.choose(ctx, leases, func(t *replay) bool { task = t; return true })
 		}
-		for _, e := range entries {
-			if e.Members[len(e.Members)-1] == e.ID {
-				if err := cmp.Or(rec.probeWith(ctx, once, e.Record), ctx.Err()); err != nil {
-					return err
-				}
-			}
-			if rec.router == nil && len(rec.probes) > 0 {
-				return nil
-			}
+		if task != nil { // the sink may have been given another address for it
+			c.endpoint = endpointOf(ctx, rd.q.router(rd.Sink), &task.item.Message)
 		}
 	}
-	return nil
+	return task, err
 }
 
-// probeWith starts sending a record, unless its endpoint has been probed or it
-// cannot be leased.
-func (rec *recovery) probeWith(ctx context.Context, once *retrier.Retrier, record Record) error {
-	endpoint := rec.endpoint(ctx, &record)
-	if rec.probes[endpoint] != nil {
-		return nil
+// drain replays the candidates of the endpoints that are up. A lineage stands
+// where its newest entry does, so one that keeps failing moves to the back.
+func (rd *round) drain(ctx context.Context, r *retrier.Retrier, up map[endpoint]bool) error {
+	var entries []entryRef
+	for _, c := range rd.index.candidates {
+		if up[c.endpoint] && !c.dropped && !rd.delivered[c.root] && rd.order.admit(c.entryRef) {
+			entries = append(entries, c.entryRef)
+		}
 	}
-	leases, err := rec.lease([]Record{record})
-	if err != nil {
-		return err
-	}
-	var task *replay
-	if err := rec.choose(ctx, leases, func(t *replay) bool { task = t; return true }); err != nil || task == nil {
-		return err
-	}
-	p := &probe{id: record.ID}
-	task.probe, rec.probes[endpoint] = true, p
-	rec.sending.Go(func() error {
-		rec.q.send(ctx, once, task)
-		rec.tally(task)
-		p.delivered = task.failure == nil
-		return rec.q.conclude(rec.holder, []*replay{task})
-	})
-	return nil
+	source := func(ctx context.Context, size int) recordBatches { return rd.q.reread(ctx, entries, size) }
+	return rd.replay(ctx, r, source, rd.choose)
 }
 
-// choose takes a lineage where the scan meets its newest entry, so one that
-// keeps failing moves to the back of the queue.
-func (rec *recovery) choose(_ context.Context, leases []*lease, yield func(*replay) bool) error {
+// choose checks candidates against what their leases say, and gives up those
+// that the policy no longer covers.
+func (rd *round) choose(_ context.Context, leases []*lease, yield func(*replay) bool) error {
 	var passed []ending
 	for _, l := range leases {
 		task := &replay{lease: l, item: l.item(), auto: true}
-		if l.newest() != l.ID || task.item.Damaged || !rec.policy.covers(&l.Record) {
+		if l.newest() != l.ID || task.item.Damaged || !rd.index.policy.covers(&l.Record) {
+			rd.index.byLineage[l.Root()].dropped = true
 			passed = append(passed, ending{lease: l})
 		} else if !yield(task) {
 			break
 		}
 	}
-	return rec.holder.end(passed...)
+	return rd.holder.end(passed...)
+}
+
+func (rd *round) forgetDelivered() {
+	for root := range rd.delivered {
+		rd.index.byLineage[root].dropped = true
+	}
+	if len(rd.delivered) > 0 {
+		rd.index.forget(func(e entryRef) bool { return rd.delivered[e.root] })
+	}
 }

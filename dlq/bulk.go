@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
 	"math"
 	"slices"
 	"sync"
@@ -39,6 +38,9 @@ type Bulk struct {
 	// DryRun only counts.
 	DryRun bool
 
+	// Async makes a replay move the items to the outbox, as ReplayAsync does, in
+	// place of sending them. Rate, Concurrency and KeepGoing then do not apply.
+	Async bool
 	// Rate is in messages a second, or Unlimited. Default DefaultRate.
 	Rate float64
 	// Concurrency is at most 1,000. Default DefaultConcurrency.
@@ -58,8 +60,10 @@ type Summary struct {
 	Done      int64 `json:"done"`
 	Delivered int64 `json:"delivered"`
 	Failed    int64 `json:"failed"`
-	// Skipped were in someone else's hands, damaged, refused by a breaker, or
-	// had an entry discarded by an operator.
+	// Queued were moved to the outbox.
+	Queued int64 `json:"queued"`
+	// Skipped were in someone else's hands, damaged, refused by a breaker, behind
+	// an older item of their order key, or had an entry discarded by an operator.
 	Skipped int64 `json:"skipped"`
 	// Discarded counts entries.
 	Discarded int64 `json:"discarded"`
@@ -86,13 +90,14 @@ type bulkRun struct {
 	holder *holder
 	match  func(*Record) bool
 	// scan is the range of the run. Its Before is just past the newest item at the start.
-	scan ScanRequest
-	// atNewest makes the run take a lineage at its newest entry, not its first.
-	atNewest bool
+	scan  ScanRequest
+	order *keyOrder
+	// onDelivery, if set, is called with each delivered lineage, under the mutex.
+	onDelivery func(root ID)
 	// met holds the lineages that the scan will come across again.
 	met map[ID]struct{}
 
-	mu       sync.Mutex
+	mu       sync.Mutex // guards met and what follows
 	summary  Summary
 	reported time.Time
 }
@@ -108,7 +113,7 @@ func (q *Queue) bulk(ctx context.Context, action string, b Bulk, act func(contex
 	run, err := q.newBulkRun(ctx, b)
 	if err == nil {
 		defer run.holder.close()
-		err = run.count(ctx)
+		err = run.count(ctx, action == "replay" && !b.DryRun)
 	}
 	switch {
 	case err != nil && errors.Is(err, ctx.Err()) && !b.DryRun:
@@ -174,23 +179,34 @@ func (q *Queue) newBulkRun(ctx context.Context, b Bulk) (*bulkRun, error) {
 			break
 		}
 	}
+	run := q.newRun(b)
+	run.match, run.summary.Through = m.match, through.String()
+	run.scan = ScanRequest{Sink: b.Sink, Before: ID{MS: through.MS, N: min(through.N, math.MaxInt64-1) + 1}}
+	return run, nil
+}
+
+// newRun returns a run with no range. Its holder must be closed.
+func (q *Queue) newRun(b Bulk) *bulkRun {
 	b.Rate, b.Concurrency = cmp.Or(b.Rate, DefaultRate), cmp.Or(b.Concurrency, DefaultConcurrency)
-	return &bulkRun{
-		Bulk: b, q: q, holder: q.newHolder(b.Sink), match: m.match, met: map[ID]struct{}{},
-		scan:    ScanRequest{Sink: b.Sink, Before: ID{MS: through.MS, N: min(through.N, math.MaxInt64-1) + 1}},
-		summary: Summary{Through: through.String()},
-	}, nil
+	return &bulkRun{Bulk: b, q: q, holder: q.newHolder(b.Sink), order: newKeyOrder(), met: map[ID]struct{}{}}
 }
 
 // count sets Matched. Reading newest first, it meets a lineage's first entry
-// last, so it need remember only lineages that have failed replays.
-func (run *bulkRun) count(ctx context.Context) error {
+// last, so it need remember only lineages that have failed replays. If the run
+// is ordered, it also finds the entries of each order key, selected or not.
+func (run *bulkRun) count(ctx context.Context, ordered bool) error {
 	req := run.scan
 	req.Reverse = true
-	counted := map[ID]struct{}{}
+	counted, keys, routes := map[ID]struct{}{}, map[orderKey][]entryRef{}, run.q.router(run.Sink) != nil
 	for r, err := range run.q.records(ctx, req) {
 		if err != nil {
 			return err
+		}
+		if ordered {
+			item := r.item()
+			if key, ok := orderKeyOf(&item.Message, routes); ok {
+				keys[key] = append(keys[key], refOf(r))
+			}
 		}
 		if _, ok := counted[r.Root()]; ok {
 			delete(counted, r.ID)
@@ -201,11 +217,14 @@ func (run *bulkRun) count(ctx context.Context) error {
 			}
 		}
 	}
+	for _, entries := range keys {
+		run.order.addKey(entries)
+	}
 	return nil
 }
 
 // batches yields the matching records, oldest first, up to size at a time.
-func (run *bulkRun) batches(ctx context.Context, size int) iter.Seq2[[]Record, error] {
+func (run *bulkRun) batches(ctx context.Context, size int) recordBatches {
 	return func(yield func([]Record, error) bool) {
 		for page, err := range run.q.pages(ctx, run.scan) {
 			if err != nil {
@@ -228,21 +247,14 @@ func (run *bulkRun) batches(ctx context.Context, size int) iter.Seq2[[]Record, e
 // lease takes the lineages of records that the run has not yet met, and counts
 // the busy ones as skipped. Each lease has the record that was asked for.
 func (run *bulkRun) lease(records []Record) ([]*lease, error) {
-	last := map[ID]ID{} // a lineage is leased once, by the first of its ids that is asked for
-	for i := range records {
-		if run.atNewest && !records[i].Lineage.IsZero() {
-			last[records[i].Lineage] = records[i].ID
-		}
-	}
 	ids := make([]ID, 0, len(records))
+	run.mu.Lock()
 	for i := range records {
-		if id, ok := last[records[i].Root()]; ok && id != records[i].ID {
-			continue
-		}
 		if _, met := run.met[records[i].Root()]; !met {
 			ids = append(ids, records[i].ID)
 		}
 	}
+	run.mu.Unlock()
 	if len(ids) == 0 {
 		return nil, nil
 	}
@@ -254,10 +266,12 @@ func (run *bulkRun) lease(records []Record) ([]*lease, error) {
 			records = records[1:]
 		}
 		l.Sink, l.At, l.Attempts, l.Reason, l.Error, l.Data = run.Sink, records[0].At, records[0].Attempts, records[0].Reason, records[0].Error, records[0].Data
+		run.mu.Lock()
 		_, met := run.met[l.Root()]
-		if l.newest() != l.ID && !run.atNewest {
+		if l.newest() != l.ID {
 			run.met[l.Root()] = struct{}{}
 		}
+		run.mu.Unlock()
 		if !l.Busy {
 			granted = append(granted, l)
 		} else if !met {
@@ -298,13 +312,15 @@ func (run *bulkRun) finish(ctx context.Context, event AuditEvent, err error) (Su
 	if s.Stopped != "" {
 		event.Outcome = "stopped"
 	} else if err == nil && s.Done < s.Matched {
-		// The rest were delivered or discarded by someone else meanwhile.
+		// The rest waited behind their key, or someone else removed them meanwhile.
 		s.Skipped, s.Done = s.Skipped+s.Matched-s.Done, s.Matched
 	}
 	s.Matched = max(s.Matched, s.Done)
 	event.Counts = map[string]int64{"matched": s.Matched, "skipped": s.Skipped}
 	if event.Action == "discard" {
 		event.Counts["discarded"] = s.Discarded
+	} else if run.Async {
+		event.Counts["queued"] = s.Queued
 	} else {
 		event.Counts["delivered"], event.Counts["failed"] = s.Delivered, s.Failed
 	}

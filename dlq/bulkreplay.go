@@ -17,8 +17,8 @@ import (
 // A bulk replay stops after this many failures with no delivery between them.
 // Terminal ones say less about the sink, so it takes more of them.
 const (
-	downAfterPassing = 10
-	downAfterAny     = 100
+	downAfterTransient = 10
+	downAfterAny       = 100
 )
 
 // replayBytes bounds the messages that a bulk replay has in hand.
@@ -29,13 +29,19 @@ var errSinkDown = errors.New("the sink is still down")
 // ReplayAll replays the lineages that b selects, oldest first, each once and by
 // its newest entry. It stops early after ten failures in a row, or a hundred if
 // they are terminal. If ctx ends, the Summary says so, and the error is nil.
+//
+// Items with the same tenant and order key go one at a time. One that stays in the
+// queue, for whatever reason, makes the run skip the later ones of its key.
 func (q *Queue) ReplayAll(ctx context.Context, b Bulk) (Summary, error) {
-	r, err := q.replayer(b.Sink)
+	r, err := q.replayRoute(b.Sink, b.Async)
 	if err != nil && !b.DryRun {
 		return Summary{}, cmp.Or(b.validate(), err)
 	}
 	return q.bulk(ctx, "replay", b, func(ctx context.Context, run *bulkRun) error {
-		return run.replay(ctx, r, run.newestEntries)
+		if b.Async {
+			return run.requeueAll(ctx)
+		}
+		return run.replay(ctx, r, run.batches, run.newestEntries)
 	})
 }
 
@@ -74,7 +80,7 @@ type chooser func(context.Context, []*lease, func(*replay) bool) error
 
 // replay is a pipeline: one goroutine leases, Concurrency goroutines send, and
 // one stores the results, as many at a time as are ready.
-func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose chooser) error {
+func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, source func(ctx context.Context, size int) recordBatches, choose chooser) error {
 	sending, stopSending := context.WithCancelCause(ctx)
 	defer stopSending(nil)
 	// Stopping early starts no more sends, but lets those in flight finish.
@@ -89,6 +95,10 @@ func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose choos
 	tasks, results := make(chan *replay, size), make(chan *replay, size)
 	memory := semaphore.NewWeighted(replayBytes)
 	weight := func(t *replay) int64 { return int64(min(len(t.lease.Data)+len(t.item.Body), replayBytes)) }
+	leave := func(t *replay) {
+		memory.Release(weight(t))
+		run.order.addSending(-1)
+	}
 	var streak failureStreak
 
 	var senders, collector sync.WaitGroup
@@ -96,7 +106,7 @@ func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose choos
 		senders.Go(func() {
 			for task := range tasks {
 				if starting.Err() != nil || run.Rate != Unlimited && !work.Sleep(starting, limiter.Reserve().Delay()) || !run.holder.holds(task.lease) {
-					memory.Release(weight(task))
+					leave(task)
 					continue // closing the holder releases it
 				}
 				run.q.send(sending, r, task)
@@ -109,15 +119,23 @@ func (run *bulkRun) replay(ctx context.Context, r *retrier.Retrier, choose choos
 	}
 	var storeErr error
 	collector.Go(func() {
-		storeErr = run.collect(results, stopSending, func(task *replay) { memory.Release(weight(task)) })
+		storeErr = run.collect(results, stopSending, leave)
 	})
 
-	err := run.feed(starting, size, choose, func(task *replay) bool {
+	start := func(task *replay) bool {
 		if memory.Acquire(starting, weight(task)) != nil {
 			return false
 		}
+		run.order.addSending(1)
 		tasks <- task
 		return true
+	}
+	err := run.inKeyOrder(starting, source(starting, size), size, false, func(records []Record) error {
+		leases, err := run.lease(records)
+		if err != nil {
+			return err
+		}
+		return choose(starting, leases, start)
 	})
 	close(tasks)
 	senders.Wait()
@@ -143,7 +161,7 @@ func (run *bulkRun) collect(results <-chan *replay, stop func(error), done func(
 			ready = append(ready, <-results)
 		}
 		if err == nil {
-			if err = run.q.conclude(run.holder, ready); err != nil {
+			if err = run.q.storeResults(run.holder, ready); err != nil {
 				stop(err)
 			}
 		}
@@ -151,6 +169,8 @@ func (run *bulkRun) collect(results <-chan *replay, stop func(error), done func(
 		for _, task := range ready {
 			if err != nil && task.failure == nil {
 				delivered = append(delivered, ending{lease: task.lease, remove: true})
+			} else if task.failure == nil {
+				run.order.done(task.lease.Root())
 			}
 			done(task)
 		}
@@ -161,28 +181,14 @@ func (run *bulkRun) collect(results <-chan *replay, stop func(error), done func(
 	return err
 }
 
-func (run *bulkRun) feed(ctx context.Context, size int, choose chooser, yield func(*replay) bool) error {
-	for records, err := range run.batches(ctx, size) {
-		if err != nil {
-			return err
-		}
-		leases, err := run.lease(records)
-		if err != nil {
-			return err
-		}
-		if err := choose(ctx, leases, yield); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 func (run *bulkRun) tally(tasks ...*replay) {
 	run.update(func(s *Summary) {
 		for _, t := range tasks {
 			switch {
 			case t.failure == nil:
-				s.Delivered++
+				if s.Delivered++; run.onDelivery != nil {
+					run.onDelivery(t.lease.Root())
+				}
 			case t.failure.Reason == retrier.Interrupted:
 				continue
 			case t.attempts == 0:
@@ -197,8 +203,8 @@ func (run *bulkRun) tally(tasks ...*replay) {
 
 // failureStreak counts the failures since the last delivery.
 type failureStreak struct {
-	mu           sync.Mutex
-	passing, all int
+	mu             sync.Mutex
+	transient, all int
 }
 
 // down counts a replay, and reports whether the sink is plainly down.
@@ -207,15 +213,15 @@ func (s *failureStreak) down(t *replay) bool {
 	defer s.mu.Unlock()
 	switch {
 	case t.failure == nil:
-		s.passing, s.all = 0, 0
+		s.transient, s.all = 0, 0
 	case t.refusedByAll():
 		return true
 	case t.inconclusive():
-	case isPassing(t.failure.Reason):
-		s.passing++
+	case isTransient(t.failure.Reason):
+		s.transient++
 		s.all++
 	default:
 		s.all++
 	}
-	return s.passing >= downAfterPassing || s.all >= downAfterAny
+	return s.transient >= downAfterTransient || s.all >= downAfterAny
 }

@@ -47,11 +47,11 @@ type copier struct {
 	result Copied
 
 	// The batch that is being gathered, all of one sink.
-	sink    string
-	pending []pendingCopy
-	records []Record
-	bytes   int
-	rooting map[fingerprint]bool // lineages whose first entry is in the batch
+	sink         string
+	pending      []pendingCopy
+	records      []Record
+	bytes        int
+	firstInBatch map[fingerprint]bool // lineages whose first entry is in the batch
 }
 
 type pendingCopy struct {
@@ -66,7 +66,7 @@ func (q *Queue) copyIn(ctx context.Context, action string, opts CopyOptions, ite
 		return Copied{}, errClosed
 	}
 	defer end()
-	c := &copier{q: q, opts: opts, roots: map[fingerprint]ID{}, rooting: map[fingerprint]bool{}}
+	c := &copier{q: q, opts: opts, roots: map[fingerprint]ID{}, firstInBatch: map[fingerprint]bool{}}
 	if !opts.DryRun {
 		defer func() {
 			counts := map[string]int64{"imported": c.result.Imported, "skipped": c.result.Skipped}
@@ -156,7 +156,7 @@ func (c *copier) checkFirsts(firsts []fingerprint, items source) error {
 func (c *copier) add(ctx context.Context, item *Item) error {
 	p := pendingCopy{lineage: lineageKey(item)}
 	// An entry needs the new id of its lineage, which only writing gives.
-	if item.Sink != c.sink || len(c.pending) == MaxBatch || c.bytes >= batchBytes || c.rooting[p.lineage] {
+	if item.Sink != c.sink || len(c.pending) == MaxBatch || c.bytes >= batchBytes || c.firstInBatch[p.lineage] {
 		if err := c.flush(ctx); err != nil {
 			return err
 		}
@@ -164,16 +164,16 @@ func (c *copier) add(ctx context.Context, item *Item) error {
 	c.sink = item.Sink
 	root, shared := c.roots[p.lineage]
 	if shared && root.IsZero() {
-		c.rooting[p.lineage] = true
+		c.firstInBatch[p.lineage] = true
 	}
 	if item.Rounds > 0 || item.LineageDiscarded {
 		p.note = note{rounds: item.Rounds, discarded: item.LineageDiscarded}.encode()
 	}
 	if there, found := c.present.claim(item); found {
 		p.id = there.id
-		if c.rooting[p.lineage] {
+		if c.firstInBatch[p.lineage] {
 			c.roots[p.lineage] = there.root
-			delete(c.rooting, p.lineage)
+			delete(c.firstInBatch, p.lineage)
 		}
 	} else {
 		if item.At = item.At.Truncate(time.Microsecond); !isStorable(item.At) {
@@ -203,7 +203,7 @@ func (c *copier) flush(ctx context.Context) error {
 	for _, p := range c.pending {
 		if p.id.IsZero() {
 			p.id, ids = ids[0], ids[1:]
-			if c.rooting[p.lineage] {
+			if c.firstInBatch[p.lineage] {
 				c.roots[p.lineage] = p.id
 			}
 		}
@@ -212,7 +212,7 @@ func (c *copier) flush(ctx context.Context) error {
 		}
 	}
 	c.pending, c.records, c.bytes = c.pending[:0], nil, 0
-	clear(c.rooting)
+	clear(c.firstInBatch)
 	if err := c.writeNotes(notes); err != nil {
 		return err
 	}

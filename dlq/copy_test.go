@@ -20,17 +20,19 @@ func richFixture(t *testing.T) *fixture {
 	t.Helper()
 	f := newFixture(t)
 	const raw = "\x00\xff<&>"
+	f.park("probe")
 	first := f.parkWith(sink.Message{ID: raw, Subject: raw, Body: []byte(raw), Recipient: map[string]string{raw: raw}, Headers: map[string]string{"Cookie": raw}}, retrier.Exhausted, raw)
+	// A failure counts as a round only once a probe has been delivered.
+	f.answer = func(_ context.Context, m sink.Message) error { return map[string]error{raw: errDown}[m.ID] }
+	f.rounds(1, dlq.Recovery{})
 	second := f.park("second")
 	f.fail(errDown)
-	f.rounds(1, dlq.Recovery{})
-	must(f.Replay(t.Context(), first))
 	must(f.Replay(t.Context(), second))
 	must(f.Replay(t.Context(), first))
 	must(f.Discard(t.Context(), must(f.Replay(t.Context(), second)).NewID))
 	must(f.Park(t.Context(), "mail", sink.Message{}, dlq.Failure{Reason: retrier.Panic}))
-	twin := must(f.store.Get(t.Context(), []dlq.ID{must(dlq.ParseID(f.park("twin")))}))[0].Record
-	must(f.store.Add(t.Context(), dlq.AddRequest{Sink: "orders", Key: dlq.Key{Writer: "w", Seq: 1}, Records: []dlq.Record{twin, {At: time.Unix(9, 0).UTC(), Data: []byte(raw)}}}))
+	double := must(f.store.Get(t.Context(), []dlq.ID{must(dlq.ParseID(f.park("double")))}))[0].Record
+	must(f.store.Add(t.Context(), dlq.AddRequest{Sink: "orders", Key: dlq.Key{Writer: "w", Seq: 1}, Records: []dlq.Record{double, {At: time.Unix(9, 0).UTC(), Data: []byte(raw)}}}))
 	f.park("last")
 	return f
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/record"
 )
 
@@ -71,6 +72,9 @@ func (q *Queue) discardOne(ctx context.Context, id string, whole bool) (result D
 // DiscardAll removes every lineage that has an entry which b selects. It skips
 // those that are being replayed. Rate and Concurrency do not apply.
 func (q *Queue) DiscardAll(ctx context.Context, b Bulk) (Summary, error) {
+	if b.Async {
+		return Summary{}, errcode.InvalidArgument.Errorf("async is for a replay; a discard does not take it")
+	}
 	return q.bulk(ctx, "discard", b, func(ctx context.Context, run *bulkRun) error {
 		for records, err := range run.batches(ctx, MaxBatch) {
 			if err != nil {

@@ -140,7 +140,7 @@ func (m *matcher) match(r *Record) bool {
 func hasMessageID(id string) condition {
 	encoded := record.AppendString(nil, id)
 	return condition{
-		possible: func(r *Record) bool { return bytes.Contains(r.Data, encoded) },
+		possible: func(r *Record) bool { return bytes.Contains(record.AfterBody(r.Data), encoded) },
 		holds:    func(it *Item) bool { return it.Message.ID == id },
 	}
 }
@@ -149,8 +149,11 @@ func hasTenant(name string) condition {
 	// A record holds the name itself, or what the name was made from.
 	encoded, source := record.AppendString(nil, name), []byte(tenantSource(name))
 	return condition{
-		possible: func(r *Record) bool { return bytes.Contains(r.Data, encoded) || bytcase.Contains(r.Data, source) },
-		holds:    func(it *Item) bool { return tenant.Matches(&it.Message, name) },
+		possible: func(r *Record) bool {
+			fields := record.AfterBody(r.Data)
+			return bytes.Contains(fields, encoded) || bytcase.Contains(fields, source)
+		},
+		holds: func(it *Item) bool { return tenant.Matches(&it.Message, name) },
 	}
 }
 
@@ -171,7 +174,7 @@ func hasRecipient(pattern string) condition {
 	longest := []byte(slices.MaxFunc(pieces, func(a, b string) int { return cmp.Compare(len(a), len(b)) }))
 	whole := regexp.MustCompile(`(?is)^` + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, `.*`) + `$`)
 	return condition{
-		possible: func(r *Record) bool { return bytcase.Contains(r.Data, longest) },
+		possible: func(r *Record) bool { return bytcase.Contains(record.AfterBody(r.Data), longest) },
 		holds: func(it *Item) bool {
 			for key, value := range it.Recipient {
 				if key == secret.RecipientURL && len(pieces) > 1 {

@@ -49,13 +49,13 @@ func lineageKey(item *Item) fingerprint {
 // inventory is what a queue holds, in about 50 bytes an item. Items that look
 // alike are counted, never merged.
 type inventory struct {
-	items []stocked // by fingerprint
+	items []storedItem // by fingerprint
 	// claimed counts, at the first of each run of equal fingerprints, how many
 	// of them have been matched.
 	claimed []int32
 }
 
-type stocked struct {
+type storedItem struct {
 	fingerprint fingerprint
 	id, root    ID
 }
@@ -65,37 +65,37 @@ func (q *Queue) inventory(ctx context.Context, stats Stats) (*inventory, error) 
 	for _, s := range stats.Sinks {
 		total += s.Count
 	}
-	items := make([]stocked, 0, total)
+	items := make([]storedItem, 0, total)
 	for _, s := range stats.Sinks {
 		for r, err := range q.records(ctx, ScanRequest{Sink: s.Name}) {
 			if err != nil {
 				return nil, err
 			}
 			item := r.item()
-			items = append(items, stocked{fingerprintOf(&item), r.ID, r.Root()})
+			items = append(items, storedItem{fingerprintOf(&item), r.ID, r.Root()})
 		}
 	}
-	slices.SortFunc(items, func(a, b stocked) int {
+	slices.SortFunc(items, func(a, b storedItem) int {
 		return cmp.Or(bytes.Compare(a.fingerprint[:], b.fingerprint[:]), a.id.Compare(b.id))
 	})
 	return &inventory{items: items, claimed: make([]int32, len(items))}, nil
 }
 
-// claim finds a stored twin of item that no earlier item has claimed.
-func (inv *inventory) claim(item *Item) (stocked, bool) {
+// claim finds a stored copy of item that no earlier item has claimed.
+func (inv *inventory) claim(item *Item) (storedItem, bool) {
 	if len(inv.items) == 0 {
-		return stocked{}, false
+		return storedItem{}, false
 	}
 	want := fingerprintOf(item)
-	first, found := slices.BinarySearchFunc(inv.items, want, func(s stocked, want fingerprint) int {
+	first, found := slices.BinarySearchFunc(inv.items, want, func(s storedItem, want fingerprint) int {
 		return bytes.Compare(s.fingerprint[:], want[:])
 	})
 	if !found {
-		return stocked{}, false
+		return storedItem{}, false
 	}
 	next := first + int(inv.claimed[first])
 	if next == len(inv.items) || inv.items[next].fingerprint != want {
-		return stocked{}, false
+		return storedItem{}, false
 	}
 	inv.claimed[first]++
 	return inv.items[next], true

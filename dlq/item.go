@@ -12,7 +12,7 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-// Item is a parked message and the story of its failure.
+// Item is a parked message and the record of its failure.
 type Item struct {
 	// ID names the item. The message's own id is Message.ID.
 	ID   string

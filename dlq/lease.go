@@ -18,11 +18,11 @@ type holder struct {
 	sink  string
 	token string
 
-	mu      sync.Mutex
-	held    map[ID]*lease
-	closed  bool
-	beat    *time.Timer
-	beating sync.WaitGroup
+	mu       sync.Mutex
+	held     map[ID]*lease
+	closed   bool
+	timer    *time.Timer
+	renewing sync.WaitGroup
 }
 
 // lease is a lineage that a holder was granted.
@@ -37,12 +37,12 @@ func (q *Queue) newHolder(sinkName string) *holder {
 	h := &holder{q: q, sink: sinkName, token: rand.Text(), held: map[ID]*lease{}}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.beat = time.AfterFunc(q.opts.LeaseTTL/3, h.heartbeat)
+	h.timer = time.AfterFunc(q.opts.LeaseTTL/3, h.renewAll)
 	return h
 }
 
 // take asks for leases. It returns those that are Busy too, but not those that
-// the holder already has. Its caller's leaving does not stop it, because a
+// the holder already has. It is not cancelled with its caller, because a
 // lease whose grant went unseen would block others until it ran out.
 func (h *holder) take(req LeaseRequest) ([]*lease, error) {
 	req.Sink, req.Holder, req.TTL, req.MaxBytes = h.sink, h.token, h.q.opts.LeaseTTL, batchBytes
@@ -88,18 +88,18 @@ func (h *holder) takeOne(id ID) (*lease, error) {
 }
 
 // holds reports whether l is surely still the holder's. After a stall, such as
-// a frozen process, that takes a word from the store.
+// a frozen process, it has to ask the store.
 func (h *holder) holds(l *lease) bool {
-	if fresh, lost := h.standing(l); fresh || lost {
+	if fresh, lost := h.known(l); fresh || lost {
 		return !lost
 	}
 	err := h.renew([]*lease{l}, nil)
-	_, lost := h.standing(l)
+	_, lost := h.known(l)
 	return err == nil && !lost
 }
 
-// standing is what the holder knows of l without asking the store.
-func (h *holder) standing(l *lease) (fresh, lost bool) {
+// known returns the state of l as of its last renewal.
+func (h *holder) known(l *lease) (fresh, lost bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return time.Since(l.renewed) < h.q.opts.LeaseTTL, l.lost
@@ -126,14 +126,14 @@ func (h *holder) renew(leases []*lease, note []byte) error {
 	return nil
 }
 
-func (h *holder) heartbeat() {
+func (h *holder) renewAll() {
 	h.mu.Lock()
 	if h.closed {
 		h.mu.Unlock()
 		return
 	}
-	h.beating.Add(1)
-	defer h.beating.Done()
+	h.renewing.Add(1)
+	defer h.renewing.Done()
 	leases := slices.Collect(maps.Values(h.held))
 	h.mu.Unlock()
 
@@ -143,7 +143,7 @@ func (h *holder) heartbeat() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.closed {
-		h.beat.Reset(h.q.opts.LeaseTTL / 3)
+		h.timer.Reset(h.q.opts.LeaseTTL / 3)
 	}
 }
 
@@ -152,15 +152,15 @@ type ending struct {
 	lease *lease
 	// remove takes the whole lineage away. Otherwise it is released.
 	remove bool
-	// insist keeps the lease renewed unless the removal works.
-	insist bool
-	drop   []ID          // single entries to remove
-	note   []byte        // replaces the note, if set
-	delay  time.Duration // until the lineage is due again
+	// renewUntilRemoved keeps the lease renewed unless the removal works.
+	renewUntilRemoved bool
+	drop              []ID          // single entries to remove
+	note              []byte        // replaces the note, if set
+	delay             time.Duration // until the lineage is due again
 }
 
 // end applies endings in as few writes as it can. Whatever happens, their
-// leases are no longer renewed, unless they insist.
+// leases are no longer renewed, except those with renewUntilRemoved.
 func (h *holder) end(endings ...ending) error {
 	var drop, remove []ID
 	var release []Change
@@ -170,7 +170,7 @@ func (h *holder) end(endings ...ending) error {
 		if current := h.held[root]; current != nil && current != e.lease && !e.remove {
 			continue // it was lost and taken again, and the new lease is not this one's to release
 		}
-		if !e.insist {
+		if !e.renewUntilRemoved {
 			h.forget(e.lease)
 		}
 		if e.remove {
@@ -186,7 +186,7 @@ func (h *holder) end(endings ...ending) error {
 	}
 	h.mu.Lock()
 	for _, e := range endings {
-		if e.insist {
+		if e.renewUntilRemoved {
 			h.forget(e.lease)
 		}
 	}
@@ -206,13 +206,13 @@ func (h *holder) forget(l *lease) {
 func (h *holder) close() {
 	h.mu.Lock()
 	h.closed = true
-	h.beat.Stop()
+	h.timer.Stop()
 	endings := make([]ending, 0, len(h.held))
 	for _, l := range h.held {
 		endings = append(endings, ending{lease: l})
 	}
 	h.mu.Unlock()
-	h.beating.Wait()
+	h.renewing.Wait()
 	if err := h.end(endings...); err != nil {
 		h.q.opts.Logger.Warn("could not release leases; they will run out", "sink", h.sink, "error", err)
 	}

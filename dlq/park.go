@@ -26,7 +26,7 @@ func (q *Queue) Park(ctx context.Context, sinkName string, m sink.Message, f Fai
 		return "", err
 	}
 	state := q.state(sinkName)
-	return q.account(ctx, state, &item, q.commit(ctx, state.writes, &write{record: item.record(ID{})}))
+	return q.finishPark(ctx, state, &item, q.commit(ctx, state.writes, &write{record: item.record(ID{})}))
 }
 
 func (q *Queue) newItem(ctx context.Context, sinkName string, m sink.Message, f Failure) (Item, error) {
@@ -80,8 +80,8 @@ func (q *Queue) commit(ctx context.Context, group *batch.Group[write], w *write)
 	return w.writeResult
 }
 
-// account counts and announces the result of a write, and puts it as Park does.
-func (q *Queue) account(ctx context.Context, state *sinkState, item *Item, o writeResult) (string, error) {
+// finishPark counts the result of a write, calls OnPark, and returns what Park does.
+func (q *Queue) finishPark(ctx context.Context, state *sinkState, item *Item, o writeResult) (string, error) {
 	if o.err != nil && ctx.Err() != nil {
 		return "", errcode.Unavailable.Errorf("storing the message: %w", ctx.Err())
 	}
@@ -94,7 +94,7 @@ func (q *Queue) account(ctx context.Context, state *sinkState, item *Item, o wri
 	}
 	item.ID = o.id.String()
 	state.totals.parked.Add(1)
-	q.announce(item)
+	q.callOnPark(item)
 	return item.ID, nil
 }
 
@@ -138,9 +138,9 @@ func (q *Queue) flush(ctx context.Context, state *sinkState, writes []*write) {
 	}
 }
 
-// announce calls the OnPark hook. The item is safe by now, so a panic in the
+// callOnPark calls the OnPark hook. The item is safe by now, so a panic in the
 // hook must not look like a failure to park.
-func (q *Queue) announce(item *Item) {
+func (q *Queue) callOnPark(item *Item) {
 	if q.opts.OnPark == nil {
 		return
 	}

@@ -46,7 +46,7 @@ func (p *Parking) Try(ctx context.Context) (string, error) {
 	state := p.q.state(p.item.Sink)
 	o := p.q.commit(ctx, state.parkings, &write{record: p.item.record(ID{}), share: &p.share})
 	p.unconfirmed = unconfirmed(o.err)
-	return p.q.account(ctx, state, &p.item, o)
+	return p.q.finishPark(ctx, state, &p.item, o)
 }
 
 // unconfirmed reports whether a write that ended with err may have landed all the same.
@@ -77,14 +77,14 @@ func remember(writes []*write, a *addition) {
 
 // resume sends the unconfirmed additions of writes again, each whole and under
 // its own key. It returns the writes that are known not to be stored, unless the
-// store is still silent.
+// store still does not answer.
 func (q *Queue) resume(ctx context.Context, writes []*write) (unstored []*write) {
-	var silence error
+	var unanswered error
 	for _, w := range writes {
 		a := w.share.addition
-		if a != nil && unconfirmed(a.err) && silence == nil {
+		if a != nil && unconfirmed(a.err) && unanswered == nil {
 			if a.ids, a.err = q.addUnderKey(ctx, a.req); unconfirmed(a.err) {
-				silence = a.err
+				unanswered = a.err
 			}
 		}
 		if a != nil && w.share.place < len(a.ids) {
@@ -93,11 +93,11 @@ func (q *Queue) resume(ctx context.Context, writes []*write) (unstored []*write)
 			unstored = append(unstored, w)
 		}
 	}
-	if silence == nil {
+	if unanswered == nil {
 		return unstored
 	}
 	for _, w := range unstored {
-		w.err = silence
+		w.err = unanswered
 	}
 	return nil
 }

@@ -8,11 +8,13 @@ import (
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/secret"
+	"github.com/parsec/parsec/internal/tenant"
 	"github.com/parsec/parsec/sink"
 )
 
 // Patch is a correction to a stored message. What it does not name stays as it
-// is, credentials included.
+// is, credentials, tenant and order key included. But if there is no order key, a
+// tenant that was made from the recipient follows the new recipient.
 type Patch struct {
 	Subject *string
 	Body    *[]byte
@@ -43,7 +45,7 @@ func (p *Patch) fields() []string {
 	return fields
 }
 
-func (p *Patch) apply(m sink.Message) (sink.Message, error) {
+func (p *Patch) apply(m sink.Message, routes bool) (sink.Message, error) {
 	invalid := errcode.InvalidArgument.Errorf
 	if len(p.fields()) == 0 {
 		return m, invalid("the edit changes nothing; give a recipient, subject, header or body")
@@ -64,7 +66,11 @@ func (p *Patch) apply(m sink.Message) (sink.Message, error) {
 	if p.Body != nil {
 		m.Body = *p.Body
 	}
+	old := sink.Message{Recipient: m.Recipient}
 	m.Recipient = patchMap(m.Recipient, p.Recipient, p.RemoveRecipient, func(name string) string { return name })
+	if m.OrderKey == "" && m.Tenant != "" && !maps.Equal(m.Recipient, old.Recipient) && tenant.Matches(&old, m.Tenant) {
+		m.Tenant = tenant.Of(&sink.Message{Recipient: m.Recipient}, routes)
+	}
 	m.Headers = patchMap(m.Headers, p.Headers, p.RemoveHeaders, strings.ToLower)
 	return m, nil
 }

@@ -43,6 +43,10 @@ type Options struct {
 	// OnRemove is called once a replay or discard has removed whole lineages of a
 	// sink, with the ids of their first entries. It should be quick.
 	OnRemove func(sinkName string, lineages []ID)
+	// Requeue stores whole items of one sink, with their credentials, in the outbox,
+	// in order. It returns how many of the first it stored and, unless that is all,
+	// an error. An async replay needs it; a Parsec sets it for its own queue.
+	Requeue func(ctx context.Context, items []Item) (moved int, err error)
 	// Audit receives an event for each replay, edit, discard, export and
 	// import. By default they go to Logger.
 	Audit func(AuditEvent)
@@ -76,7 +80,7 @@ type sinkState struct {
 	// the message of a caller who was told that Park had failed.
 	writes, parkings *batch.Group[write]
 	totals           counters
-	probes           probeCursors
+	index            replayIndex
 }
 
 // closeGrace is how long Close lets the work in hand record itself.
@@ -187,6 +191,16 @@ func (q *Queue) states(yield func(*sinkState) bool) {
 			return
 		}
 	}
+}
+
+// router returns a registered sink if it serves many endpoints, or else nil.
+func (q *Queue) router(name string) sink.Router {
+	if r := q.registered(name); r != nil {
+		if router, ok := r.Sink().(sink.Router); ok && router.Routes() {
+			return router
+		}
+	}
+	return nil
 }
 
 // registered returns a sink's Retrier, or nil.

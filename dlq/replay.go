@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
@@ -26,7 +27,7 @@ const (
 // Replayed is the result of replaying one item.
 type Replayed struct {
 	ID string `json:"id"`
-	// Outcome is Delivered or, if the replay failed, DeadLettered.
+	// Outcome is Delivered, DeadLettered if the replay failed, or Queued from ReplayAsync.
 	Outcome   Outcome `json:"outcome"`
 	Attempts  int     `json:"attempts"`
 	MessageID string  `json:"message_id"`
@@ -40,20 +41,24 @@ type Replayed struct {
 // keptReplays is how many entries a lineage keeps besides its first.
 const keptReplays = 10
 
+// maxReplayWaits bounds the waits between the attempts of one replay, together.
+const maxReplayWaits = 2 * time.Minute
+
 // Replay sends an item through its sink's Retrier again. If it is delivered,
 // its whole lineage is removed. If not, the item stays and a new one records
-// the failure; that is an Outcome, not an error.
+// the failure; that is an Outcome, not an error. A replay that would wait
+// between attempts for more than two minutes in all has failed.
 func (q *Queue) Replay(ctx context.Context, id string) (Replayed, error) {
-	return q.replayOne(ctx, id, nil)
+	return q.replayOne(ctx, id, nil, false)
 }
 
 // EditAndReplay is Replay of a corrected message. It is sent under a new
 // message id, so that the receiver does not take it for a repeat.
 func (q *Queue) EditAndReplay(ctx context.Context, id string, patch Patch) (Replayed, error) {
-	return q.replayOne(ctx, id, &patch)
+	return q.replayOne(ctx, id, &patch, false)
 }
 
-func (q *Queue) replayOne(ctx context.Context, id string, patch *Patch) (result Replayed, err error) {
+func (q *Queue) replayOne(ctx context.Context, id string, patch *Patch, async bool) (result Replayed, err error) {
 	event := AuditEvent{Action: "replay", IDs: []string{record.Cut(id, 64)}}
 	if patch != nil {
 		event.Action, event.Edited = "edit", patch.fields()
@@ -73,7 +78,7 @@ func (q *Queue) replayOne(ctx context.Context, id string, patch *Patch) (result 
 		return result, err
 	}
 	event.Sink = entry.Sink
-	r, err := q.replayer(entry.Sink)
+	r, err := q.replayRoute(entry.Sink, async)
 	if err != nil {
 		return result, err
 	}
@@ -82,7 +87,7 @@ func (q *Queue) replayOne(ctx context.Context, id string, patch *Patch) (result 
 		return result, errcode.InvalidArgument.Errorf("item %s is damaged and cannot be replayed; export or discard it", id)
 	}
 	if patch != nil {
-		if task.item.Message, err = patch.apply(task.item.Message); err != nil {
+		if task.item.Message, err = patch.apply(task.item.Message, q.router(entry.Sink) != nil); err != nil {
 			return result, err
 		}
 		if err := q.Check(task.item.Message); err != nil {
@@ -94,9 +99,28 @@ func (q *Queue) replayOne(ctx context.Context, id string, patch *Patch) (result 
 	if task.lease, err = h.takeOne(entry.ID); err != nil {
 		return result, err
 	}
+	if async {
+		moved, err := q.requeue(ctx, h, []*replay{task})
+		if moved > 0 {
+			result = Replayed{ID: id, Outcome: Queued, MessageID: task.item.Message.ID}
+		}
+		return result, err
+	}
 	q.send(ctx, r, task)
-	err = q.conclude(h, []*replay{task})
+	err = q.storeResults(h, []*replay{task})
 	return task.result(id), err
+}
+
+// replayRoute checks that a sink's items can be replayed. Unless they go to the
+// outbox, it returns their Retrier.
+func (q *Queue) replayRoute(sinkName string, async bool) (*retrier.Retrier, error) {
+	switch {
+	case !async:
+		return q.replayer(sinkName)
+	case q.opts.Requeue == nil:
+		return nil, errNoOutbox
+	}
+	return nil, nil
 }
 
 // replayer returns the Retrier that replays a sink's items.
@@ -112,8 +136,8 @@ type replay struct {
 	lease  *lease
 	item   Item
 	edited bool
-	auto   bool // counts as a round
-	probe  bool // leaves no entry if the sink is merely still down
+	auto   bool // a failure counts as a round
+	probe  bool // leaves no entry, and is no round, if the receiver is merely still down
 
 	attempts int
 	failure  *retrier.Error // nil if delivered
@@ -122,16 +146,40 @@ type replay struct {
 
 func (q *Queue) send(ctx context.Context, r *retrier.Retrier, task *replay) {
 	ctx, end := q.startSpan(ctx, "parsec.replay", &task.item)
+	trail := record.Trail{Accepted: task.accepted(), Attempts: task.item.Attempts, History: slices.Clone(task.item.History)}
+	ctx = attempt.WithWaitLimit(record.WithTrail(ctx, &trail), maxReplayWaits)
 	task.attempts, task.failure = r.Deliver(ctx, task.item.Message)
 	if task.failure == nil {
 		end("")
 		return
 	}
-	task.item.setFailure(Failure{Reason: task.failure.Reason, Attempts: task.attempts, Error: task.failure.Cause().Error(), History: task.failure.History})
+	history := task.failure.History
+	// The attempts that the sink added to the trail have durations and statuses too.
+	if gained := trail.Attempts - task.item.Attempts; gained >= retrier.MaxHistory && len(history) > 0 && len(task.item.History) > 0 {
+		history = append(history[:1], trail.History[1:]...) // the trail has kept an older first attempt
+	} else if gained > 0 {
+		history = trail.History[max(len(trail.History)-gained, 0):]
+	}
+	task.item.setFailure(Failure{Reason: task.failure.Reason, Attempts: task.attempts, Error: task.failure.Cause().Error(), History: history})
 	end(task.failure.Reason)
 }
 
-// inconclusive reports whether the replay failed without the sink having its say.
+// accepted returns when the message was accepted or, if that is not known, when it first failed.
+func (t *replay) accepted() time.Time {
+	if !t.item.AcceptedAt.IsZero() {
+		return t.item.AcceptedAt
+	}
+	first := t.item.At
+	if h := t.item.History; len(h) > 0 && !h[0].At.IsZero() {
+		first = h[0].At
+	}
+	if parked := time.UnixMilli(t.lease.Root().MS).UTC(); t.item.ReplayOf != "" && parked.Before(first) {
+		return parked
+	}
+	return first
+}
+
+// inconclusive reports whether the replay was interrupted, or never reached the sink.
 func (t *replay) inconclusive() bool {
 	return t.failure != nil && (t.attempts == 0 || t.failure.Reason == retrier.Interrupted)
 }
@@ -143,12 +191,12 @@ func (t *replay) refusedByAll() bool {
 }
 
 func (t *replay) needsEntry() bool {
-	return t.failure != nil && (t.edited || !t.inconclusive() && (!t.probe || !isPassing(t.failure.Reason)))
+	return t.failure != nil && (t.edited || !t.inconclusive() && (!t.probe || !isTransient(t.failure.Reason)))
 }
 
-// isPassing reports whether a failure for this reason may pass by itself.
-func isPassing(reason Reason) bool {
-	return reason == retrier.Exhausted || reason == retrier.CircuitOpen
+// isTransient reports whether a failure for this reason may end by itself.
+func isTransient(reason Reason) bool {
+	return reason == retrier.Exhausted || reason == retrier.CircuitOpen || reason == retrier.Interrupted
 }
 
 func (t *replay) result(id string) Replayed {
@@ -159,9 +207,9 @@ func (t *replay) result(id string) Replayed {
 	return result
 }
 
-// conclude writes the results of replays: an entry for each failure first, and
+// storeResults writes the results of replays: an entry for each failure first, and
 // then the removal of what was delivered.
-func (q *Queue) conclude(h *holder, tasks []*replay) error {
+func (q *Queue) storeResults(h *holder, tasks []*replay) error {
 	recordErr := q.recordFailures(h, tasks)
 	totals := &q.state(h.sink).totals
 	endings := make([]ending, len(tasks))
@@ -173,7 +221,7 @@ func (q *Queue) conclude(h *holder, tasks []*replay) error {
 			totals.delivered.Add(1)
 		case !t.inconclusive():
 			totals.failed.Add(1)
-			if t.auto {
+			if t.auto && t.needsEntry() {
 				n := decodeNote(t.lease.Note)
 				n.rounds++
 				e.note = n.encode()
@@ -212,7 +260,7 @@ func (q *Queue) recordFailures(h *holder, tasks []*replay) error {
 		for i, id := range ids {
 			if t := failed[i]; !id.IsZero() {
 				t.newID, t.item.ID, t.item.ReplayOf = id, id.String(), t.lease.Root().String()
-				q.announce(&t.item)
+				q.callOnPark(&t.item)
 			}
 		}
 		failed = failed[len(ids):]

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -91,4 +92,43 @@ func TestAnUnregisteredSinkKeepsItsItems(t *testing.T) {
 	refused(t, err, dlq.ErrUnavailable, `"gone"`)
 	equal(t, "count", must(f.Count(t.Context(), "gone", dlq.Filter{})), 1)
 	equal(t, "audited", strings.HasPrefix(f.audited[0].Error, "PARSEC_SINK_UNAVAILABLE"), true)
+}
+
+func TestAReplayWaitsForAtMostTwoMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		down := sink.Func("orders", func(context.Context, sink.Message) error { return errDown })
+		slow := must(retrier.New(down, retrier.Config{MaxAttempts: 20, MaxBackoff: 10 * time.Hour, JitterFraction: retrier.NoJitter}))
+		f := newFixtureOn(t, newFixture(t).store, dlq.Options{Sinks: []sink.Sink{slow}})
+		start := time.Now()
+		got := must(f.Replay(t.Context(), f.parkMany(3)[0]))
+		equal(t, "waits of 1s to 32s, and not the 64s", time.Since(start), 63*time.Second)
+		equal(t, "recorded as exhausted", got.Reason == retrier.Exhausted && got.NewID != "", true)
+		start = time.Now()
+		equal(t, "failed in bulk", must(f.ReplayAll(t.Context(), dlq.Bulk{Sink: "orders", All: true, Rate: dlq.Unlimited})).Failed, 3)
+		equal(t, "bulk took", time.Since(start), 63*time.Second)
+	})
+}
+
+func TestAReplayCarriesTheTrailAndRecordsWhatItGained(t *testing.T) {
+	for _, attempts := range []int{2, 40} {
+		synctest.Test(t, func(t *testing.T) {
+			first := retrier.Attempt{At: time.Now().UTC(), Error: "first"}
+			s := sink.Func("orders", func(ctx context.Context, _ sink.Message) error {
+				trail := record.TrailOf(ctx)
+				equal(t, "accepted", trail.Accepted, first.At)
+				equal(t, "the trail's first attempt", trail.History[0], first)
+				trail.Attempts++
+				trail.History = record.AddAttempt(trail.History, retrier.Attempt{Error: errDown.Error(), Status: 500 + trail.Attempts})
+				return errDown
+			})
+			r := must(retrier.New(s, retrier.Config{MaxAttempts: attempts, MaxBackoff: time.Second}))
+			f := newFixtureOn(t, newFixture(t).store, dlq.Options{Sinks: []sink.Sink{r}})
+			time.Sleep(time.Hour)
+			id := must(f.Park(t.Context(), "orders", sink.Message{}, dlq.Failure{Attempts: 5, History: []retrier.Attempt{first}}))
+			history := must(f.Get(t.Context(), must(f.Replay(t.Context(), id)).NewID)).History
+			equal(t, "attempts kept", len(history), min(attempts, retrier.MaxHistory))
+			equal(t, "the first is this replay's", history[0].Error, errDown.Error())
+			equal(t, "the last status", history[len(history)-1].Status, 505+attempts)
+		})
+	}
 }

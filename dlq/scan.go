@@ -9,11 +9,14 @@ import (
 	"github.com/parsec/parsec/internal/work"
 )
 
-// sweepAfter is how many pages a reader must want before it is taken to want them all.
-const sweepAfter = 2
+// readAheadAfter is how many pages a reader takes before the next is read ahead of it.
+const readAheadAfter = 2
+
+// recordBatches yields records a batch at a time. An error ends them.
+type recordBatches = iter.Seq2[[]Record, error]
 
 // pages yields all the records in req's range, a call of the store at a time.
-// An error ends them. In a sweep, the store reads the next page meanwhile.
+// An error ends them.
 func (q *Queue) pages(ctx context.Context, req ScanRequest) iter.Seq2[[]Record, error] {
 	req.Limit, req.MaxBytes = cmp.Or(req.Limit, MaxBatch), batchBytes
 	return func(yield func([]Record, error) bool) {
@@ -39,7 +42,7 @@ func (q *Queue) pages(ctx context.Context, req ScanRequest) iter.Seq2[[]Record, 
 			}
 			return yield(page, nil) && more
 		}
-		for range sweepAfter {
+		for range readAheadAfter {
 			if !next(yield) {
 				return
 			}
@@ -52,7 +55,8 @@ func (q *Queue) pages(ctx context.Context, req ScanRequest) iter.Seq2[[]Record, 
 	}
 }
 
-// records is pages, a record at a time. Each Record is good until the next, and its fields for ever.
+// records is pages, a record at a time. The Record is reused after each step, but
+// what its fields point to may be kept.
 func (q *Queue) records(ctx context.Context, req ScanRequest) iter.Seq2[*Record, error] {
 	return func(yield func(*Record, error) bool) {
 		for page, err := range q.pages(ctx, req) {
@@ -66,6 +70,26 @@ func (q *Queue) records(ctx context.Context, req ScanRequest) iter.Seq2[*Record,
 				}
 			}
 			q.spare.put(page)
+		}
+	}
+}
+
+// reread yields those of the entries that are still stored, up to size at a time.
+func (q *Queue) reread(ctx context.Context, entries []entryRef, size int) recordBatches {
+	return func(yield func([]Record, error) bool) {
+		for rest := entries; len(rest) > 0; {
+			var ids []ID
+			for bytes := 0; len(rest) > 0 && len(ids) < size && bytes < batchBytes; rest = rest[1:] {
+				ids, bytes = append(ids, rest[0].id), bytes+rest[0].size
+			}
+			found, err := q.get(ctx, ids...)
+			records := make([]Record, len(found))
+			for i := range found {
+				records[i] = found[i].Record
+			}
+			if !yield(records, err) || err != nil {
+				return
+			}
 		}
 	}
 }

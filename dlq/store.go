@@ -132,8 +132,8 @@ type AddRequest struct {
 // KeyLifetime, and not for ever.
 //
 // An Add that repeats the last Seq writes nothing and returns the same ids, and
-// Retention.Full if they are fewer than its records. One with a lower Seq is a
-// straggler: it writes nothing and fails. An Add that wrote nothing need not be
+// Retention.Full if they are fewer than its records. One with a lower Seq has
+// arrived late: it writes nothing and fails. An Add that wrote nothing need not be
 // remembered.
 type Key struct {
 	Writer string // up to 64 letters and digits

@@ -67,12 +67,12 @@ func (q *Queue) addUnderKey(ctx context.Context, req AddRequest) (ids []ID, err 
 	case err == nil && len(ids) != len(req.Records):
 		return nil, errcode.Unavailable.Errorf("storing items: the store returned %d ids for %d records", len(ids), len(req.Records))
 	case err != nil && errcode.Of(err) != errcode.Overflow:
-		return nil, err // only a full store vouches for some of the records
+		return nil, err // ids that come with any other error cannot be trusted
 	}
 	return ids, err
 }
 
-// settle and remove finish what a caller began, so its leaving does not stop them.
+// settle and remove finish what a caller began, so they are not cancelled with it.
 func (q *Queue) settle(sinkName, holder string, changes []Change) (lost []ID, err error) {
 	for chunk := range slices.Chunk(changes, MaxBatch) {
 		err := q.persist(q.detached, "settling leases", func(ctx context.Context) error {
@@ -142,7 +142,7 @@ func errNotFound(id ID) error {
 }
 
 // keyPool lends one sink's idempotency keys, one to each Add in flight.
-// Reusing writers keeps the store's receipts as few as the concurrent writes.
+// Reusing writers keeps the keys that the store must remember as few as the concurrent writes.
 type keyPool struct {
 	mu   sync.Mutex
 	idle []Key

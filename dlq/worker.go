@@ -79,7 +79,7 @@ func (j *Job) Held() bool { return j.worker.holder.holds(j.lease) }
 // Lost reports whether the job is known to be this worker's no longer. While the
 // store is silent, a job can be neither held nor lost.
 func (j *Job) Lost() bool {
-	_, lost := j.worker.holder.standing(j.lease)
+	_, lost := j.worker.holder.known(j.lease)
 	return lost
 }
 
@@ -113,7 +113,9 @@ func (j *Job) Defer(delay time.Duration) error {
 
 // Done removes the item. If that fails the job stays leased, so that nobody
 // sends it again, and Done should be called until it works.
-func (j *Job) Done() error { return j.end(ending{lease: j.lease, remove: true, insist: true}) }
+func (j *Job) Done() error {
+	return j.end(ending{lease: j.lease, remove: true, renewUntilRemoved: true})
+}
 
 // MoveTo parks the item in another queue. Only if that succeeds is the job
 // ended, by Done, whose error it returns. Further calls, with the same target,

@@ -261,3 +261,30 @@ func BenchmarkFirstSuccess(b *testing.B) {
 		})
 	}
 }
+
+func TestMaxAgeAndAListOfWaits(t *testing.T) {
+	for name, c := range map[string]struct {
+		cfg  retrier.Config
+		want []time.Duration
+	}{
+		"every wait is used, and none is capped": {retrier.Config{Schedule: seconds(5, 1, 90, 2, 3, 4)}, seconds(5, 1, 90, 2, 3, 4)},
+		"the last wait repeats":                  {retrier.Config{Schedule: seconds(1, 7)}, seconds(1, 7, 7, 7)},
+		"MaxAttempts cuts the list short":        {retrier.Config{Schedule: seconds(1, 2, 3), MaxAttempts: 2}, seconds(1)},
+		"the last attempt is made at MaxAge":     {retrier.Config{MaxAge: 10 * time.Second, MaxAttempts: 99}, seconds(1, 2, 4, 3)},
+		"MaxAttempts can come first":             {retrier.Config{MaxAge: time.Hour}, seconds(1, 2, 4, 8)},
+		"MaxAge cuts the list short":             {retrier.Config{MaxAge: time.Minute, Schedule: seconds(40, 40, 40)}, seconds(40, 20)},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &script{errs: []error{errDown}}
+			_, failure := wrap(t, s, c.cfg).Deliver(t.Context(), sink.Message{})
+			if failure == nil || failure.Reason != retrier.Exhausted || !slices.Equal(s.waits, c.want) {
+				t.Errorf("%s: got %v after waits of %v, want exhausted after %v", name, failure, s.waits, c.want)
+			}
+		})
+	}
+	for field, cfg := range map[string]retrier.Config{"MaxAge": {MaxAge: -1}, "Schedule": {Schedule: seconds(1, 0)}} {
+		if err := cfg.Validate(); err == nil || !strings.Contains(err.Error(), field) {
+			t.Errorf("a bad %s: got %v", field, err)
+		}
+	}
+}
