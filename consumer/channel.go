@@ -11,6 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -29,14 +30,16 @@ const (
 var errTooManyRetries = errors.New("retries have filled the 16 MiB kept for them, so reading has stopped; lower the cap or the backoff, or use a stream")
 
 // channel is the transport for Pub/Sub. Redis holds nothing for it, so unread
-// messages and delayed retries wait in memory.
+// messages and delayed retries wait in memory. Only a relay's retries are stored.
 type channel struct {
 	*runner
 	names  []string
 	pubsub *redis.PubSub
-	room   bell
-	// retriesFirst matters with no cap, when retries do not queue with new messages.
+	room   work.Signal
+	// retriesFirst matters in a relay or with no cap, when retries do not queue with new messages.
 	retriesFirst alternator
+	// stored is nil unless this is a relay.
+	stored *storedRetries
 
 	mu           sync.Mutex
 	unread       []*delivery
@@ -46,9 +49,11 @@ type channel struct {
 }
 
 func newChannel(r *runner) *channel {
-	c := &channel{runner: r, names: []string{r.source.key}, room: newBell()}
+	c := &channel{runner: r, names: []string{r.source.key}, room: work.NewSignal()}
 	r.readers = []string{r.name}
-	if r.queue != nil && !r.relay {
+	if r.relay {
+		c.stored = newStoredRetries(r)
+	} else if r.queue != nil {
 		audience := replayAudience(r.source, r.sinkName)
 		c.names, r.readers = append(c.names, audience), append(r.readers, audience)
 	}
@@ -83,7 +88,7 @@ func (c *channel) watch(ctx context.Context) {
 				return
 			}
 			c.report(activity, err)
-			sleep(ctx, faultBackoff(failures), nil)
+			work.Sleep(ctx, faultBackoff(failures))
 			err = c.open(ctx)
 		}
 		c.report(activity, nil)
@@ -103,7 +108,7 @@ func (c *channel) listen(ctx context.Context, pubsub *redis.PubSub) error {
 		}
 		if m, ok := received.(*redis.Message); ok && m.Channel == c.source.key {
 			for full := c.buffer(m.Payload); full; full = c.isFull() {
-				if !sleep(ctx, blockFor, c.room) {
+				if !c.room.Sleep(ctx, blockFor) {
 					return ctx.Err()
 				}
 			}
@@ -116,13 +121,16 @@ func (c *channel) buffer(value string) (full bool) {
 	if d.id == "" {
 		d.id = sink.NewID()
 	}
+	if c.relay && d.added.IsZero() {
+		d.added = time.Now()
+	}
 	d.size += messageOverhead
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.unread = append(c.unread, d)
 	c.unreadBytes += d.size
 	c.state.buffered.Add(1)
-	c.arrived.ring()
+	c.arrived.Send()
 	return c.unreadBytes >= maxChannelBytes
 }
 
@@ -132,16 +140,21 @@ func (c *channel) isFull() bool {
 	return c.unreadBytes >= maxChannelBytes
 }
 
-func (c *channel) take(ctx context.Context, n int) (haul, error) {
-	var h haul
+func (c *channel) take(ctx context.Context, n int) (readResult, error) {
+	var h readResult
 	var due []*delivery
-	if c.maxAttempts > 0 || c.retriesFirst.next() {
+	switch {
+	case c.stored != nil:
+		if c.retriesFirst.next() {
+			h.deliveries = c.stored.take(ctx, n)
+		}
+	case c.maxAttempts > 0 || c.retriesFirst.next():
 		due = c.popDue(n)
 	}
 	if c.maxAttempts == 0 {
 		// With no cap there is no count to carry, so other subscribers are spared endless copies.
 		for _, d := range due {
-			again := &delivery{Delivery: d.Delivery, envelope: d.envelope, size: d.size}
+			again := &delivery{Delivery: d.Delivery, envelope: d.envelope, size: d.size, firstFailed: d.firstFailed}
 			again.Attempt++
 			h.deliveries = append(h.deliveries, again)
 		}
@@ -165,9 +178,11 @@ func (c *channel) take(ctx context.Context, n int) (haul, error) {
 		c.unreadBytes -= d.size
 	}
 	c.state.buffered.Store(int64(len(c.unread)))
-	c.room.ring()
+	c.room.Send()
 	h.more, h.due = accepting && len(c.unread) > 0, -1
-	if len(c.delayed) > 0 {
+	if c.stored != nil {
+		h.due = c.stored.untilDue()
+	} else if len(c.delayed) > 0 {
 		h.due = max(c.delayed[0].due-time.Since(c.began), 0)
 	}
 	return h, nil
@@ -203,32 +218,39 @@ func (c *channel) schedule(ds []*delivery, delay func(*delivery) time.Duration) 
 	defer c.mu.Unlock()
 	now := time.Since(c.began)
 	for _, d := range ds {
-		heap.Push(&c.delayed, appointment{d, max(now+delay(d), delay(d))}) // the sum may overflow
+		heap.Push(&c.delayed, delayedDelivery{d, max(now+delay(d), delay(d))}) // the sum may overflow
 		c.delayedBytes += min(d.size, maxRetryCharge)
 	}
 	c.state.delayed.Store(int64(len(c.delayed)))
 }
 
-func (c *channel) retry(_ context.Context, ds []*delivery) error {
+func (c *channel) retry(ctx context.Context, ds []*delivery) error {
+	if c.stored != nil {
+		return c.stored.add(ctx, ds)
+	}
 	c.schedule(ds, func(d *delivery) time.Duration { return d.delay })
 	return nil
 }
 
-func (c *channel) bury(ctx context.Context, to Source, ds []*delivery) error {
+func (c *channel) move(ctx context.Context, to Source, ds []*delivery) error {
 	return c.writeLetters(ctx, to, ds)
 }
 
-func (c *channel) abandoned(context.Context, bool) (haul, error) { return haul{}, nil }
-func (c *channel) renew(context.Context, []*delivery) error      { return nil }
-func (c *channel) ack(context.Context, []*delivery) error        { return nil }
-func (c *channel) release(context.Context, []*delivery, []*delivery) error {
-	return nil
+func (c *channel) abandoned(context.Context, bool) (readResult, error) { return readResult{}, nil }
+func (c *channel) renew(context.Context, []*delivery) error            { return nil }
+func (c *channel) ack(context.Context, []*delivery) error              { return nil }
+
+func (c *channel) release(ctx context.Context, _, unfinished []*delivery) error {
+	if c.stored == nil {
+		return nil
+	}
+	return c.stored.giveBack(ctx, unfinished)
 }
 
 // schedule is a heap of retries, the soonest first.
-type schedule []appointment
+type schedule []delayedDelivery
 
-type appointment struct {
+type delayedDelivery struct {
 	delivery *delivery
 	due      time.Duration // since the run began
 }
@@ -238,13 +260,13 @@ func (s *schedule) Less(i, j int) bool { return (*s)[i].due < (*s)[j].due }
 func (s *schedule) Swap(i, j int)      { (*s)[i], (*s)[j] = (*s)[j], (*s)[i] }
 
 func (s *schedule) Push(x any) {
-	a, _ := x.(appointment)
+	a, _ := x.(delayedDelivery)
 	*s = append(*s, a)
 }
 
 func (s *schedule) Pop() any {
 	last := len(*s) - 1
 	a := (*s)[last]
-	(*s)[last], *s = appointment{}, (*s)[:last]
+	(*s)[last], *s = delayedDelivery{}, (*s)[:last]
 	return a
 }

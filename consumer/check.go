@@ -19,7 +19,7 @@ func (c *Consumer) Check(ctx context.Context) error {
 	first := map[string]use{}
 	for _, s := range subs {
 		if err := s.checkSettings(); err != nil {
-			return s.blame(err)
+			return s.withName(err)
 		}
 		for _, u := range s.uses() {
 			other, seen := first[u.key]
@@ -32,7 +32,7 @@ func (c *Consumer) Check(ctx context.Context) error {
 	}
 	for _, s := range subs {
 		if err := s.checkKeys(ctx); err != nil {
-			return s.blame(errcode.Unavailable.Default(err))
+			return s.withName(errcode.Unavailable.Default(err))
 		}
 	}
 	return nil

@@ -50,7 +50,7 @@ type Consumer struct {
 	client    redis.UniversalClient
 	publisher *Publisher
 	log       *slog.Logger
-	gate      *gate
+	isolation *isolation
 
 	mu      sync.Mutex
 	subs    []*Subscription
@@ -58,11 +58,11 @@ type Consumer struct {
 }
 
 // New returns a Consumer with no subscriptions. It never closes client. Each
-// subscription opens up to two connections of its own, so that waiting for
+// subscription opens a connection of its own, so that waiting for
 // messages takes none from the client's pool.
 func New(client redis.UniversalClient, opts ...Option) *Consumer {
 	p := NewPublisher(client, opts...)
-	c := &Consumer{client: client, publisher: p, log: p.log, gate: newGate(), stopped: make(chan struct{})}
+	c := &Consumer{client: client, publisher: p, log: p.log, isolation: newIsolation(), stopped: make(chan struct{})}
 	close(c.stopped)
 	return c
 }
@@ -143,15 +143,15 @@ func (c *Consumer) open(ctx context.Context) ([]*runner, error) {
 			for _, opened := range runners {
 				opened.transport.close()
 			}
-			return nil, s.blame(errcode.Unavailable.Default(err))
+			return nil, s.withName(errcode.Unavailable.Default(err))
 		}
 		runners = append(runners, r)
 	}
 	return runners, nil
 }
 
-// blame puts the subscription's name in front of err.
-func (s *Subscription) blame(err error) error {
+// withName puts the subscription's name in front of err.
+func (s *Subscription) withName(err error) error {
 	if err == nil {
 		return nil
 	}

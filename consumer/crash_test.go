@@ -110,14 +110,14 @@ func TestCrashes(t *testing.T) {
 		}
 		s.spawn(url)
 		s.sub = s.subscribe(consumer.New(client), s.source(s.key), always(nil))
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
-		letter := s.grave.await(s, 1)[0]
+		letter := s.letters.await(s, 1)[0]
 		s.until("the rest are handled", func(st consumer.Status) bool { return st.Backlog+st.Pending == 0 })
 		equal(s, "dead letter", letter.ID, "poison")
 		equal(s, "reason", letter.Headers[consumer.ReasonHeader], "crashed")
 		equal(s, "count", letter.Headers[consumer.RetryCountHeader], "2")
-		equal(s, "dead letters", s.grave.count(), 1)
+		equal(s, "dead letters", s.letters.count(), 1)
 		ran := s.ran()
 		for _, name := range names {
 			equal(s, name+" ran", slices.Contains(ran, name), true)

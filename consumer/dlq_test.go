@@ -137,9 +137,9 @@ func TestDeadLetterTo(t *testing.T) {
 		}
 		contains(s, s.logs.String(), kept.Key())
 		s.renew()
-		s.consumer.Handle(kept, s.grave.answering(nil))
+		s.consumer.Handle(kept, s.letters.answering(nil))
 		s.start()
-		got := s.grave.await(s, 1)[0]
+		got := s.letters.await(s, 1)[0]
 		equal(s, "it is whole", got.Subject == large.Subject && bytes.Equal(got.Body, large.Body), true)
 	})
 	each(t, "writes that land unconfirmed make one item", client, allShapes, func(s *scene) {

@@ -212,7 +212,7 @@ func TestWriteThatSeemsToFail(t *testing.T) {
 			}
 			return errDeclined
 		}).MaxAttempts(2).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		s.publish(named("a")...)
 		expectDeadLetter(s, 2, "exhausted")
@@ -270,7 +270,7 @@ func survive(t *testing.T, client redis.UniversalClient, fault func(), opts ...c
 			}
 			return nil
 		}).MaxAttempts(2).DeadLetter(s.dead).MinIdle(500 * time.Millisecond)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		s.publish(named(numbers(n)...)...)
 		scenes = append(scenes, s)
@@ -287,7 +287,7 @@ func survive(t *testing.T, client redis.UniversalClient, fault func(), opts ...c
 		})
 		if s.shape != channel {
 			eventually(t, s.name+" has handled or dead-lettered everything", func() bool {
-				return len(ids(s.seen)) == n+1 && len(ids(s.grave)) == n/2
+				return len(ids(s.seen)) == n+1 && len(ids(s.letters)) == n/2
 			})
 		}
 		s.settled(0)

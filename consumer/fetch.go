@@ -5,6 +5,9 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/parsec/parsec/internal/attempt"
+	"github.com/parsec/parsec/internal/work"
 )
 
 // quickBatch is how fast a batch must be handled for the next to be larger.
@@ -14,11 +17,11 @@ const quickBatch = 100 * time.Millisecond
 type fetcher struct {
 	*runner
 	size int
-	// unsure is set when a read failed, and so may have taken messages unseen.
-	unsure bool
-	// swept is the last look for abandoned messages, and crowded the last time
-	// that another subscription's handler kept the gate from shutting.
-	swept, crowded time.Time
+	// readFailed is set when a read failed, and so may have taken messages unseen.
+	readFailed bool
+	// swept is the last look for abandoned messages, and isolationFailed the last
+	// time that another subscription's handler kept one from running alone.
+	swept, isolationFailed time.Time
 }
 
 // fetch reads messages into the inbox until ctx ends.
@@ -32,31 +35,31 @@ func (r *runner) fetch(ctx context.Context) {
 		switch {
 		case ctx.Err() != nil:
 		case errors.Is(err, errReplyLost):
-			f.unsure = true
+			f.readFailed = true
 		case err != nil:
-			f.unsure = true
+			f.readFailed = true
 			failures++
 			r.report("read", err)
-			sleep(ctx, faultBackoff(failures), nil)
+			work.Sleep(ctx, faultBackoff(failures))
 		default:
 			failures = 0
 			r.report("read", nil)
 			if idle > 0 {
-				sleep(ctx, idle, r.arrived)
+				r.arrived.Sleep(ctx, idle)
 			}
 		}
 	}
 }
 
-// step makes one read, and returns how long to wait for news before the next.
+// step makes one read, and returns how long to wait for a signal before the next.
 func (f *fetcher) step(ctx context.Context) (idle time.Duration, err error) {
-	if f.unsure {
+	if f.readFailed {
 		if err := f.transport.release(ctx, f.held(), nil); err != nil {
 			return 0, err
 		}
-		f.unsure = false
+		f.readFailed = false
 	}
-	if time.Since(f.swept) >= f.pulse() {
+	if time.Since(f.swept) >= f.heartbeatEvery() {
 		if err := f.recoverAll(ctx); err != nil {
 			return 0, err
 		}
@@ -82,9 +85,9 @@ func (f *fetcher) step(ctx context.Context) (idle time.Duration, err error) {
 	case h.more:
 		return 0, nil
 	case h.due >= 0:
-		return min(h.due-time.Since(began), f.pulse()), nil
+		return min(h.due-time.Since(began), f.heartbeatEvery()), nil
 	}
-	return f.pulse(), nil
+	return f.heartbeatEvery(), nil
 }
 
 func (f *fetcher) smallestRead() int { return min(f.concurrency, defaultBatch) }
@@ -114,10 +117,12 @@ func (f *fetcher) await(ctx context.Context, ready func() bool) bool {
 func (f *fetcher) dispatch(ds []*delivery) {
 	f.hold(ds...)
 	for _, d := range ds {
+		var crashed bool
+		d.alone, crashed = attempt.CrashRule{AloneAfter: 1, GiveUpAfter: 2}.Judge(d.deaths)
 		switch {
 		case d.reader != "" && !slices.Contains(f.readers, d.reader):
 			f.acks <- d
-		case d.crashed:
+		case crashed:
 			f.route(d, f.judge(d, errCrashed))
 		default:
 			f.queued.Add(1)
@@ -141,21 +146,21 @@ func (f *fetcher) recoverAll(ctx context.Context) error {
 	return err
 }
 
-func (f *fetcher) recoverOne(ctx context.Context) (haul, error) {
-	if time.Since(f.crowded) > 10*f.minIdle {
-		reopen, ok := f.consumer.gate.shut(ctx, f.minIdle)
-		defer reopen()
+func (f *fetcher) recoverOne(ctx context.Context) (readResult, error) {
+	if time.Since(f.isolationFailed) > 10*f.minIdle {
+		resume, ok := f.consumer.isolation.exclude(ctx, f.minIdle)
+		defer resume()
 		if !ok {
-			f.crowded = time.Now()
+			f.isolationFailed = time.Now()
 		}
 	}
 	h, err := f.transport.abandoned(ctx, true)
 	for _, d := range h.deliveries {
-		d.Recovered, d.settled = true, make(chan struct{})
+		d.settled = work.NewSignal()
 		f.dispatch(h.deliveries)
 		f.await(ctx, func() bool { return f.busy.Load() == 0 })
 		// Until it is settled, any crash would be blamed on it.
-		sleep(ctx, f.pulse(), d.settled)
+		d.settled.Sleep(ctx, f.heartbeatEvery())
 	}
 	return h, err
 }

@@ -202,9 +202,9 @@ type scene struct {
 	options   []consumer.Option
 	logs      *logBuffer
 
-	consumer    *consumer.Consumer
-	sub         *consumer.Subscription
-	seen, grave *recorder
+	consumer      *consumer.Consumer
+	sub           *consumer.Subscription
+	seen, letters *recorder
 }
 
 func newScene(t *testing.T, client redis.UniversalClient, s shape, opts ...consumer.Option) *scene {
@@ -232,7 +232,7 @@ func each(t *testing.T, name string, client redis.UniversalClient, shapes []shap
 
 // renew replaces the consumer with one that has no subscriptions.
 func (s *scene) renew() {
-	s.consumer, s.seen, s.grave = consumer.New(s.client, s.options...), &recorder{}, &recorder{}
+	s.consumer, s.seen, s.letters = consumer.New(s.client, s.options...), &recorder{}, &recorder{}
 }
 
 func (s *scene) handle(h consumer.Handler) *consumer.Subscription {
@@ -240,8 +240,8 @@ func (s *scene) handle(h consumer.Handler) *consumer.Subscription {
 	return s.sub
 }
 
-// watchGrave records what arrives at the dead-letter name.
-func (s *scene) watchGrave() { s.consumer.Handle(s.source(s.dead), s.grave.answering(nil)) }
+// watchDeadLetters records what arrives at the dead-letter name.
+func (s *scene) watchDeadLetters() { s.consumer.Handle(s.source(s.dead), s.letters.answering(nil)) }
 
 func (s *scene) start() (stop func()) {
 	s.Helper()

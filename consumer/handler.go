@@ -45,8 +45,8 @@ type deliveryKey struct{}
 
 // DeliveryFrom returns the Delivery of a handler's context, and the zero Delivery for any other.
 func DeliveryFrom(ctx context.Context) Delivery {
-	if d, ok := ctx.Value(deliveryKey{}).(*Delivery); ok {
-		return *d
+	if d, ok := ctx.Value(deliveryKey{}).(*delivery); ok {
+		return d.Delivery
 	}
 	return Delivery{}
 }
@@ -54,12 +54,14 @@ func DeliveryFrom(ctx context.Context) Delivery {
 // withoutBookkeeping returns m without the headers that Parsec writes.
 func withoutBookkeeping(m sink.Message) sink.Message {
 	m.Headers = maps.Clone(m.Headers)
-	maps.DeleteFunc(m.Headers, func(name, _ string) bool {
-		switch strings.ToLower(name) {
-		case RetryCountHeader, SourceHeader, ReasonHeader, ErrorHeader:
-			return true
-		}
-		return false
-	})
+	maps.DeleteFunc(m.Headers, func(name, _ string) bool { return isBookkeeping(name) })
 	return m
+}
+
+func isBookkeeping(header string) bool {
+	switch strings.ToLower(header) {
+	case RetryCountHeader, SourceHeader, ReasonHeader, ErrorHeader:
+		return true
+	}
+	return false
 }

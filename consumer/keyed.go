@@ -12,6 +12,7 @@ import (
 // The keys that a stream or list subscription keeps beside its source.
 const (
 	delayedKey   = "delayed"
+	failingKey   = "failing"
 	waitingKey   = "waiting"
 	heldKey      = "held"
 	leasesKey    = "leases"
@@ -29,10 +30,10 @@ type keyed struct {
 	*runner
 	client  redis.UniversalClient
 	keys    []string
-	scripts struct{ take, abandoned, renew, retry, bury, release *redis.Script }
+	scripts struct{ take, abandoned, renew, retry, move, release *redis.Script }
 	// decode makes a delivery of one message in a script's reply.
-	decode func(ref string, f fields, count int) *delivery
-	turn   int64
+	decode   func(ref string, f fields, count int) *delivery
+	sequence int64
 	// retriesFirst matters to streams, whose pending retries do not queue with new entries.
 	retriesFirst alternator
 	// extraTime is added to the timeout of the next take.
@@ -48,13 +49,13 @@ func newKeyed(r *runner, own ...string) keyed {
 	}
 	s := &k.scripts
 	s.take, s.abandoned, s.renew = k.script("take"), k.script("abandoned"), k.script("renew")
-	s.retry, s.bury, s.release = k.script("retry"), k.script("bury"), k.script("release")
+	s.retry, s.move, s.release = k.script("retry"), k.script("dead_letter"), k.script("release")
 	return k
 }
 
 func (k *keyed) script(name string) *redis.Script {
 	form := string(k.source.form)
-	return loadScript(form+"_"+name, "worker", form)
+	return loadScript(form+"_"+name, "schedule", "worker", form)
 }
 
 // args starts a script's arguments, with room for n more.
@@ -67,7 +68,7 @@ func appendRefs(args []any, ds []*delivery) []any {
 	return args
 }
 
-func (k *keyed) take(ctx context.Context, n int) (haul, error) {
+func (k *keyed) take(ctx context.Context, n int) (readResult, error) {
 	began, client := time.Now(), allowing(ctx, k.client, k.source.key, k.extraTime)
 	h, err := k.read(ctx, client, k.scripts.take, n, k.mode != Reclaim, k.retriesFirst.next())
 	k.extraTime = 0
@@ -80,21 +81,21 @@ func (k *keyed) take(ctx context.Context, n int) (haul, error) {
 	return h, err
 }
 
-func (k *keyed) abandoned(ctx context.Context, claim bool) (haul, error) {
+func (k *keyed) abandoned(ctx context.Context, claim bool) (readResult, error) {
 	return k.read(ctx, k.client, k.scripts.abandoned, k.minIdle.Milliseconds(), claim)
 }
 
-func (k *keyed) read(ctx context.Context, client redis.UniversalClient, script *redis.Script, args ...any) (haul, error) {
-	k.turn++
-	reply, err := script.Run(ctx, client, k.keys, append(append(k.args(4), k.turn), args...)...).Slice()
+func (k *keyed) read(ctx context.Context, client redis.UniversalClient, script *redis.Script, args ...any) (readResult, error) {
+	k.sequence++
+	reply, err := script.Run(ctx, client, k.keys, append(append(k.args(4), k.sequence), args...)...).Slice()
 	if redis.HasErrorPrefix(err, "REPEATED") {
-		return haul{}, errReplyLost
+		return readResult{}, errReplyLost
 	} else if err != nil {
-		return haul{}, err
+		return readResult{}, err
 	}
 	k.noteAnswer()
 	number := func(i int) int64 { return as[int64](reply[i]) }
-	h := haul{more: number(0) == 1, due: time.Duration(number(1)) * time.Millisecond}
+	h := readResult{more: number(0) == 1, due: time.Duration(number(1)) * time.Millisecond}
 	k.countLost(number(2), deletedWhilePending)
 	if cursor := as[string](reply[4]); cursor != "" {
 		select {
@@ -103,10 +104,15 @@ func (k *keyed) read(ctx context.Context, client redis.UniversalClient, script *
 		}
 		k.drained <- cursor
 	}
-	for i := 5; i < len(reply); {
+	firstFailed := toFields(as[[]any](reply[5]))
+	for i := 6; i < len(reply); {
 		f := toFields(reply[i+3:][:number(i+2)])
 		d := k.decode(as[string](reply[i]), f, int(number(i+1)))
-		d.crashed = number(3) == 1
+		d.deaths = int(number(3))
+		d.Recovered = d.deaths > 0
+		if at, ok := firstFailed.get(d.ref); ok {
+			d.firstFailed = parseTime(at)
+		}
 		h.deliveries = append(h.deliveries, d)
 		i += 3 + len(f)
 	}
@@ -153,9 +159,9 @@ func (k *keyed) clientFor(ctx context.Context, ds []*delivery) redis.UniversalCl
 	return allowing(ctx, k.client, k.source.key, timeToWrite(sizeOf(ds)))
 }
 
-// buryWith runs the form's script for bury.
-func (k *keyed) buryWith(ctx context.Context, to Source, ds []*delivery, args []any) error {
-	if err := k.scripts.bury.Run(ctx, k.clientFor(ctx, ds), append(k.keys[:len(k.keys):len(k.keys)], to.key), args...).Err(); err != nil {
+// runMove runs the form's script for move.
+func (k *keyed) runMove(ctx context.Context, to Source, ds []*delivery, args []any) error {
+	if err := k.scripts.move.Run(ctx, k.clientFor(ctx, ds), append(k.keys[:len(k.keys):len(k.keys)], to.key), args...).Err(); err != nil {
 		return fmt.Errorf("%s: %w", to, err)
 	}
 	return nil

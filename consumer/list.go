@@ -42,12 +42,12 @@ func (l *list) ack(ctx context.Context, ds []*delivery) error {
 	return l.remove.Run(ctx, l.client, l.keys, appendRefs(l.args(len(ds)), ds)...).Err()
 }
 
-func (l *list) bury(ctx context.Context, to Source, ds []*delivery) error {
+func (l *list) move(ctx context.Context, to Source, ds []*delivery) error {
 	args := l.args(2 * len(ds))
 	for _, d := range ds {
 		args = append(args, &d.ref, &d.letter[0])
 	}
-	return l.buryWith(ctx, to, ds, args)
+	return l.runMove(ctx, to, ds, args)
 }
 
 // release frames a plain value that a handler has seen, so that it keeps its id.

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/tenant"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -33,8 +34,8 @@ type Publisher struct {
 // writer numbers its writes and has one in flight at a time, which lets Redis
 // tell a write from the client's resending of it.
 type writer struct {
-	name string
-	turn int64
+	name     string
+	sequence int64
 }
 
 // NewPublisher returns a Publisher. It never closes client.
@@ -54,6 +55,11 @@ func NewPublisher(client redis.UniversalClient, opts ...Option) *Publisher {
 func (p *Publisher) Publish(ctx context.Context, to Source, messages ...sink.Message) error {
 	if err := p.check(to); err != nil {
 		return fmt.Errorf("publish: %w", err)
+	}
+	for i, m := range messages {
+		if err := cmp.Or(tenant.Check("tenant", m.Tenant), tenant.Check("order key", m.OrderKey)); err != nil {
+			return fmt.Errorf("publish message %d of %d: %w", i+1, len(messages), err)
+		}
 	}
 	for chunk := range slices.Chunk(messages, defaultBatch) {
 		letters := make([]fields, len(chunk))
@@ -78,7 +84,7 @@ func (p *Publisher) check(to Source) error {
 func (p *Publisher) send(ctx context.Context, to Source, audience string, letters []fields) error {
 	w := p.borrow()
 	defer p.giveBack(w)
-	w.turn++
+	w.sequence++
 	unreceived, err := p.write(ctx, w, to, audience, letters)
 	if err == nil && unreceived > 0 {
 		err = ErrUnreceived
@@ -89,7 +95,7 @@ func (p *Publisher) send(ctx context.Context, to Source, audience string, letter
 	return nil
 }
 
-// write adds packed letters to a stream or list, unless w's turn has done so
+// write adds packed letters to a stream or list, unless a write with w's sequence number has done so
 // already, or to a channel. An audience is a second channel that must have a
 // subscriber for a letter to count as received.
 func (p *Publisher) write(ctx context.Context, w *writer, to Source, audience string, letters []fields) (unreceived int64, err error) {
@@ -112,7 +118,7 @@ func (p *Publisher) write(ctx context.Context, w *writer, to Source, audience st
 		}
 		return p.publish.Run(ctx, client, []string{to.own("route")}, args...).Int64()
 	}
-	keys, args := []string{to.key, to.own("turn:" + w.name)}, []any{w.turn, string(to.form)}
+	keys, args := []string{to.key, to.own("turn:" + w.name)}, []any{w.sequence, string(to.form)}
 	for _, letter := range letters {
 		args = letter.appendTo(args)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/attempt"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -19,7 +20,8 @@ type RelayConfig struct {
 	Source Source
 	// Sink gets one Send for each delivery, without Parsec's own headers. Of a
 	// *retrier.Retrier, the inner sink is called and the policy is the default
-	// for Backoff.
+	// for Backoff. A message that a Parsec's sink holds back, for a pause or an
+	// open breaker, is put off with no delivery counted.
 	Sink sink.Sink
 	// Queue takes spent messages, under the sink's name, unless DeadLetter or
 	// Drop is set. The caller registers the sink with it, and a replay goes
@@ -31,7 +33,7 @@ type RelayConfig struct {
 	// Drop discards spent messages instead.
 	Drop bool
 
-	// MaxAttempts defaults to 5.
+	// MaxAttempts defaults to 5, or to enough for every wait of a longer Schedule.
 	MaxAttempts int
 	// Mode is for streams, and defaults to Claiming, because readers that are
 	// not Parsec would see each copy as another message.
@@ -55,6 +57,8 @@ func (c *Consumer) Relay(cfg RelayConfig) *Subscription {
 		target, policy = r.Sink(), r.Config()
 	}
 	s := c.Handle(cfg.Source, func(ctx context.Context, m sink.Message) error {
+		d := as[*delivery](ctx.Value(deliveryKey{}))
+		ctx = record.WithTrail(attempt.WithPutOff(ctx), &record.Trail{Accepted: d.added, Attempts: d.Attempt - 1})
 		return target.Send(ctx, withoutBookkeeping(m))
 	})
 	if target == nil {
@@ -62,7 +66,6 @@ func (c *Consumer) Relay(cfg RelayConfig) *Subscription {
 		return s
 	}
 	s.relay, s.sinkName, s.raw = true, target.Name(), cfg.RawDeadLetter
-	s.MaxAttempts(cmp.Or(cfg.MaxAttempts, defaultRelayAttempts))
 	if cfg.Source.form == streamForm {
 		s.mode = Claiming
 	}
@@ -76,6 +79,7 @@ func (c *Consumer) Relay(cfg RelayConfig) *Subscription {
 		s.require(!s.claims(), "backoff has no effect in %s mode, which retries after min_idle; remove it, or set mode to copy", s.mode)
 		policy = retrier.Config(attempt.Policy(*cfg.Backoff).Or(attempt.Policy(policy)))
 	}
+	s.MaxAttempts(cmp.Or(cfg.MaxAttempts, max(defaultRelayAttempts, len(policy.Schedule)+1)))
 	s.require(!cfg.Drop || cfg.DeadLetter == "", "both drop and the dead-letter name %q are set; choose one", cfg.DeadLetter)
 	if !cfg.Drop && cfg.DeadLetter == "" {
 		s.require(cfg.Queue != nil, "the relay needs a queue, a dead-letter name or drop for its spent messages")

@@ -27,7 +27,7 @@ func (r *returnSink) Name() string { return r.name }
 
 func (r *returnSink) Send(ctx context.Context, m sink.Message) error {
 	if err := cmp.Or(r.publisher.check(r.source), r.source.checkGroup()); err != nil {
-		return sink.Terminal(err)
+		return err
 	}
 	reader, audience := r.source.group, ""
 	if r.source.form == channelForm {

@@ -12,16 +12,14 @@ import (
 
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/secret"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
 
 const maxErrorText = 1024
 
-var (
-	errCrashed = errors.New("a worker died holding this message, and another while running it alone")
-	errPanic   = errors.New("panic")
-)
+var errCrashed = errors.New("a worker died holding this message, and another while running it alone")
 
 // verdict is what becomes of a message after a delivery.
 type verdict int
@@ -32,50 +30,62 @@ const (
 	retry
 	spent
 	interrupted
+	// sinkClosed means that a relay's sink takes no message at all for now.
+	sinkClosed
 )
 
-// work calls the handler for messages from the inbox.
-func (r *runner) work(ctx context.Context) {
+// handleInbox calls the handler for messages from the inbox.
+func (r *runner) handleInbox(ctx context.Context) {
 	finished := false
 	defer func() {
 		if !finished { // a handler called runtime.Goexit
-			r.workers.Go(func() { r.work(ctx) })
+			r.workers.Go(func() { r.handleInbox(ctx) })
 		}
 	}()
 	for d := range r.inbox {
 		if left := r.queued.Add(-1); left == 0 || left == defaultBatch {
-			r.progress.ring()
+			r.progress.Send()
 		}
 		r.deliver(ctx, d)
 	}
 	finished = true
 }
 
-// deliver runs the handler once. A message that it neither routes nor forgets
-// stays in hand, and is given back at shutdown.
+// deliver runs the handler. While a relay's whole sink is closed the message
+// waits here, which stops reading and keeps the source's order.
 func (r *runner) deliver(ctx context.Context, d *delivery) {
 	defer func() {
 		if r.busy.Add(-1) == 0 {
-			r.progress.ring()
+			r.progress.Send()
 		}
 	}()
-	if !d.Recovered {
-		if !r.consumer.gate.enter(ctx) {
+	for r.callHandler(ctx, d) == sinkClosed {
+		if !work.Sleep(ctx, d.delay) {
 			return
 		}
-		defer r.consumer.gate.leave()
+	}
+}
+
+// callHandler runs the handler once. A message that it neither routes nor
+// forgets stays in hand, and is given back at shutdown.
+func (r *runner) callHandler(ctx context.Context, d *delivery) (outcome verdict) {
+	if !d.alone {
+		if !r.consumer.isolation.enter(ctx) {
+			return interrupted
+		}
+		defer r.consumer.isolation.leave()
 	}
 	if !r.confirmHold(ctx) {
-		return
+		return interrupted
 	}
 	if d.taken.Load() {
 		r.forget(d)
-		return
+		return interrupted
 	}
-	outcome, returned := interrupted, false
+	returned := false
 	defer func() {
 		if !returned {
-			err := fmt.Errorf("%w: %v", errPanic, recover())
+			err := fmt.Errorf("%w: %v", attempt.ErrPanic, recover())
 			r.log.Error("the handler panicked", "error", errorText(err, d.metadata()), "stack", string(debug.Stack()))
 			outcome = r.outcome(ctx, d, err)
 		}
@@ -83,8 +93,9 @@ func (r *runner) deliver(ctx context.Context, d *delivery) {
 	}()
 	d.started = true
 	// The error's own methods are the handler's code too, and may panic.
-	outcome = r.outcome(ctx, d, r.handler(context.WithValue(ctx, deliveryKey{}, &d.Delivery), d.message()))
+	outcome = r.outcome(ctx, d, r.handler(context.WithValue(ctx, deliveryKey{}, d), d.message()))
 	returned = true
+	return outcome
 }
 
 func (r *runner) outcome(ctx context.Context, d *delivery, err error) verdict {
@@ -96,56 +107,59 @@ func (r *runner) outcome(ctx context.Context, d *delivery, err error) verdict {
 	case ctx.Err() != nil:
 		return interrupted
 	}
+	if refusal, refused := errors.AsType[*attempt.Refusal](err); refused && r.relay {
+		return r.putOff(d, refusal)
+	}
 	return r.judge(d, err)
 }
 
-// judge applies the cap and dead-letter rules to a failed delivery, for every form of source.
+// judge records a failed delivery, and asks the retry policy what follows it.
 func (s *Subscription) judge(d *delivery, err error) verdict {
 	d.failure = errorText(err, d.metadata())
 	s.state.noteError(d.failure)
 
-	hopeless := true
-	switch {
-	case errors.Is(err, errCrashed):
-		d.reason = retrier.Crashed
-	case errors.Is(err, errPanic):
-		d.reason, hopeless = retrier.Panic, false
-	case (*attempt.Policy)(&s.backoff).Terminal(err):
-		d.reason = retrier.Terminal
-	default:
-		d.reason, hopeless = retrier.Exhausted, false
+	policy, rules := s.policy()
+	failure := attempt.Failure{Err: err, Crashed: errors.Is(err, errCrashed), Charged: d.Attempt - 1}
+	if policy.MaxAge > 0 {
+		if d.firstFailed.IsZero() {
+			d.firstFailed = time.Now()
+		}
+		failure.Age = time.Since(d.firstFailed)
 	}
-	asked, _ := sink.RetryDelay(err)
-	limited := s.maxAttempts > 0 || s.keepsSpent()
-	switch {
-	case limited && (hopeless || d.Attempt >= s.maxAttempts || asked > s.longestWait()):
+	v := policy.Judge(rules, failure)
+	if d.reason, d.delay = v.Reason, v.Wait; v.Reason != "" {
 		return spent
-	case s.claims():
-		d.delay = s.minIdle
-	case hopeless:
-		d.delay = max(s.backoff.Backoff(math.MaxInt), asked)
-	default:
-		d.delay = max(s.backoff.Backoff(d.Attempt), asked)
 	}
 	return retry
+}
+
+// policy turns the subscription's settings into a retry policy and its rules.
+func (s *Subscription) policy() (attempt.Policy, attempt.Rules) {
+	// A relay must not call its receiver early, so it gives up on a message instead.
+	p, rules := attempt.Policy(s.backoff), attempt.Rules{RetryPanics: true, ShortenLongWaits: !s.relay}
+	switch {
+	case s.maxAttempts > 0:
+		p.MaxAttempts = s.maxAttempts
+	case p.MaxAge > 0:
+		p.MaxAttempts = attempt.NoCap
+	case s.keepsSpent():
+		p.MaxAttempts = len(p.Schedule) + 1
+	default:
+		p.MaxAttempts, rules.NeverGiveUp = attempt.NoCap, true
+	}
+	switch {
+	case s.claims():
+		p.Schedule, p.JitterFraction, p.MaxRetryAfter = []time.Duration{s.minIdle}, retrier.NoJitter, s.minIdle
+	case !s.relay:
+		p.MaxRetryAfter = math.MaxInt64
+	}
+	return p, rules
 }
 
 // keepsSpent reports whether a spent message has somewhere to go.
 func (s *Subscription) keepsSpent() bool { return s.deadLetter != "" || s.queue != nil }
 
-// longestWait is the longest delay that may be asked for. A relay must not call
-// its receiver early, so it gives up on a message instead.
-func (s *Subscription) longestWait() time.Duration {
-	switch {
-	case !s.relay:
-		return math.MaxInt64
-	case s.claims():
-		return s.minIdle
-	}
-	return s.backoff.MaxRetryAfter
-}
-
-// route sends a message down the lane for its verdict.
+// route puts a message in the queue for its verdict.
 func (r *runner) route(d *delivery, v verdict) {
 	switch {
 	case v == handled:

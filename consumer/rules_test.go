@@ -32,7 +32,7 @@ func awkwardMessage() sink.Message {
 // expectDeadLetter checks that one message was delivered n times and then dead-lettered.
 func expectDeadLetter(s *scene, n int, reason string) call {
 	s.Helper()
-	letter := s.grave.await(s, 1)[0]
+	letter := s.letters.await(s, 1)[0]
 	equal(s, "dead-lettered", s.settled(1).DeadLettered, 1)
 	equal(s, "deliveries", s.seen.count(), n)
 	equal(s, "the dead letter's count", letter.Headers[consumer.RetryCountHeader], strconv.Itoa(n))
@@ -45,7 +45,7 @@ func expectDeadLetter(s *scene, n int, reason string) call {
 // spend runs one message through h under a cap of three.
 func spend(s *scene, h consumer.Handler) {
 	s.handle(h).MaxAttempts(3).DeadLetter(s.dead)
-	s.watchGrave()
+	s.watchDeadLetters()
 	s.start()
 	s.publish(awkwardMessage())
 }
@@ -84,7 +84,7 @@ var rules = map[string]func(*scene){
 	},
 	"dead letters written together keep their own bodies, headers and errors": func(s *scene) {
 		s.handle(func(_ context.Context, m sink.Message) error { return errors.New(m.Headers["cause"]) }).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		var messages []sink.Message
 		for i, name := range numbers(300) {
@@ -95,7 +95,7 @@ var rules = map[string]func(*scene){
 			messages = append(messages, m)
 		}
 		s.publish(messages...)
-		for i, letter := range s.grave.await(s, len(messages)) {
+		for i, letter := range s.letters.await(s, len(messages)) {
 			m := messages[i]
 			equal(s, "the letter",
 				[...]string{letter.ID, string(letter.Body), letter.Subject, letter.Headers["cause"], letter.Headers[consumer.ErrorHeader]},
@@ -132,11 +132,11 @@ var rules = map[string]func(*scene){
 	},
 	"a dead letter counts from 1 again": func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(3).DeadLetter(s.dead)
-		second := s.subscribe(s.consumer, s.source(s.dead), s.grave.answering(always(errDeclined))).MaxAttempts(2)
+		second := s.subscribe(s.consumer, s.source(s.dead), s.letters.answering(always(errDeclined))).MaxAttempts(2)
 		s.start()
 		s.publish(named("a")...)
 		eventually(s, "the second subscription gives up", func() bool { return second.Status(s.Context()).Dropped == 1 })
-		equal(s, "deliveries of the dead letter", s.grave.count(), 2)
+		equal(s, "deliveries of the dead letter", s.letters.count(), 2)
 	},
 	"a cap with no dead-letter name drops, with a warning": func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(2)
@@ -148,7 +148,7 @@ var rules = map[string]func(*scene){
 	},
 	"a dead-letter name with no cap takes the first failure": func(s *scene) {
 		s.handle(always(errDeclined)).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		s.publish(named("a")...)
 		expectDeadLetter(s, 1, "exhausted")
@@ -211,7 +211,7 @@ var rules = map[string]func(*scene){
 	},
 	"a producer's count changes nothing": func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(2).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		counts := []string{"1", "-5", "junk", "", "99999999999999999999999"}
 		for _, count := range counts {
@@ -222,7 +222,7 @@ var rules = map[string]func(*scene){
 	},
 	"a forged copy cannot slip past the cap": func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(2).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		for _, count := range []string{"-9223372036854775808", "junk", "9223372036854775807", "99999999999999999999999"} {
 			s.writeFields("_payload", "x", "_parsec_key", s.key, "h:x-retry-count", count)
@@ -232,14 +232,14 @@ var rules = map[string]func(*scene){
 	},
 	"a copy's address and count mean nothing on another key": func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(3).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		s.writeFields("_payload", "x", "_parsec_key", "elsewhere", "_parsec_for", "someone", "h:x-retry-count", "2")
 		expectDeadLetter(s, 3, "exhausted")
 	},
 	"a message with very many headers is retried and dead-lettered": func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(2).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		headers := map[string]string{}
 		for _, name := range numbers(9000) {
@@ -250,7 +250,7 @@ var rules = map[string]func(*scene){
 	},
 	"the last error is short, one line and has no credentials": func(s *scene) {
 		s.handle(always(errors.New("401 for hunter2-token\r\n\xff at /hooks/s3cretpath " + strings.Repeat("é", 5000)))).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		s.publish(sink.Message{
 			Headers:   map[string]string{"Authorization": "Bearer hunter2-token"},
@@ -264,10 +264,10 @@ var rules = map[string]func(*scene){
 	},
 	"a raw dead letter is the body alone": func(s *scene) {
 		s.handle(always(errDeclined)).DeadLetter(s.dead).RawDeadLetter()
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		s.publish(awkwardMessage())
-		letter := s.grave.await(s, 1)[0]
+		letter := s.letters.await(s, 1)[0]
 		if want := (sink.Message{ID: letter.ID, Body: awkwardMessage().Body}); !reflect.DeepEqual(letter.Message, want) || letter.ID == awkwardMessage().ID {
 			s.Errorf("got %q", letter.Message)
 		}

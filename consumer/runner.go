@@ -9,6 +9,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/parsec/parsec/internal/work"
 )
 
 const (
@@ -19,7 +23,7 @@ const (
 )
 
 // runner is one run of a subscription. Messages pass from fetch through the
-// inbox to the workers, and from them down one of three lanes, so that a write
+// inbox to the workers, and from them to one of three queues, so that a write
 // which keeps failing does not hold up the other kinds.
 type runner struct {
 	*Subscription
@@ -28,19 +32,23 @@ type runner struct {
 	transport transport
 	// readers are the addresses of the copies that this run handles.
 	readers []string
-	// writer belongs to the lane of spent messages.
+	// writer writes the dead letters.
 	writer writer
+	// deadLetterLog limits the lines logged for dead letters, and unlogged counts those left out.
+	deadLetterLog *rate.Limiter
+	unlogged      int
+	spacer        spacer
 
 	inbox                chan *delivery
 	acks, retries, spent chan *delivery
 	workers              sync.WaitGroup
 	// queued counts messages in the inbox; busy adds those with a worker.
 	queued, busy atomic.Int64
-	// arrived rings when a read may find something; progress when fetch may have room.
-	arrived, progress bell
+	// arrived is sent when a read may find something, and progress when fetch may have room.
+	arrived, progress work.Signal
 
 	began time.Time
-	// renewed is when, since began, the last good heartbeat set out.
+	// renewed is when, since began, the last successful heartbeat was sent.
 	renewed atomic.Int64
 	// answered is when Redis last answered, and returned when it did so after a silence.
 	answered, returned atomic.Int64
@@ -53,12 +61,13 @@ type runner struct {
 func newRunner(s *Subscription) *runner {
 	r := &runner{
 		Subscription: s, name: rand.Text(), log: s.consumer.log.With("subscription", s.source.String()),
-		arrived: newBell(), progress: newBell(), began: time.Now(), hand: map[*delivery]struct{}{},
+		arrived: work.NewSignal(), progress: work.NewSignal(), began: time.Now(), hand: map[*delivery]struct{}{},
+		deadLetterLog: rate.NewLimiter(1, 20),
 	}
 	r.writer.name = rand.Text()
 	// Each can hold every message in hand, so no send on them blocks.
-	for _, lane := range []*chan *delivery{&r.inbox, &r.acks, &r.retries, &r.spent} {
-		*lane = make(chan *delivery, r.window())
+	for _, queue := range []*chan *delivery{&r.inbox, &r.acks, &r.retries, &r.spent} {
+		*queue = make(chan *delivery, r.window())
 	}
 	switch s.source.form {
 	case streamForm:
@@ -81,8 +90,8 @@ func (r *runner) largestRead() int {
 // window is the most messages in hand.
 func (r *runner) window() int { return 2*r.largestRead() + r.concurrency }
 
-// pulse is the time between heartbeats, and between looks for abandoned messages.
-func (r *runner) pulse() time.Duration { return min(r.minIdle/4, time.Second) }
+// heartbeatEvery is the time between heartbeats, and between looks for abandoned messages.
+func (r *runner) heartbeatEvery() time.Duration { return min(r.minIdle/4, time.Second) }
 
 func (r *runner) report(activity string, err error) { r.state.report(r.log, activity, err) }
 
@@ -91,7 +100,7 @@ func (r *runner) run(ctx context.Context) {
 	// Heartbeats and settling go on until the last handler has returned.
 	settling, stopSettling := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopSettling()
-	closing := make(chan struct{})
+	closing := work.NewSignal()
 	var support, writing, acking sync.WaitGroup
 	support.Go(func() { r.transport.watch(ctx) })
 	support.Go(func() { r.heartbeat(settling) })
@@ -99,7 +108,7 @@ func (r *runner) run(ctx context.Context) {
 	writing.Go(func() { r.drain(settling, closing, r.retries, "write a retry", r.writeRetries) })
 	writing.Go(func() { r.drain(settling, closing, r.spent, "write a dead letter", r.writeDeadLetters) })
 	for range r.concurrency {
-		r.workers.Go(func() { r.work(ctx) })
+		r.workers.Go(func() { r.handleInbox(ctx) })
 	}
 
 	r.fetch(ctx)
@@ -147,7 +156,7 @@ func (r *runner) forget(ds ...*delivery) {
 		}
 	}
 	r.state.inHand.Store(int64(len(r.hand)))
-	r.progress.ring()
+	r.progress.Send()
 }
 
 func (r *runner) held() []*delivery {
@@ -163,14 +172,14 @@ func (r *runner) hasRoom(n int) bool {
 }
 
 func (r *runner) heartbeat(ctx context.Context) {
-	for sleep(ctx, r.pulse(), nil) {
+	for work.Sleep(ctx, r.heartbeatEvery()) {
 		r.renew(ctx)
 	}
 }
 
 // renew keeps the messages in hand from being recovered, and reports whether it could.
 func (r *runner) renew(ctx context.Context) bool {
-	setOut := time.Since(r.began)
+	sent := time.Since(r.began)
 	var err error
 	if held := r.held(); len(held) > 0 {
 		err = r.transport.renew(ctx, held)
@@ -180,7 +189,7 @@ func (r *runner) renew(ctx context.Context) bool {
 	}
 	r.report("renew the messages in hand", err)
 	if err == nil {
-		r.renewed.Store(int64(setOut))
+		r.renewed.Store(int64(sent))
 	}
 	return err == nil
 }
@@ -189,7 +198,7 @@ func (r *runner) renew(ctx context.Context) bool {
 // pause of the process, other workers may have recovered what is in hand.
 func (r *runner) confirmHold(ctx context.Context) bool {
 	for failures := 1; time.Since(r.began)-time.Duration(r.renewed.Load()) >= r.minIdle && !r.renew(ctx); failures++ {
-		if !sleep(ctx, faultBackoff(failures), nil) {
+		if !work.Sleep(ctx, faultBackoff(failures)) {
 			break
 		}
 	}

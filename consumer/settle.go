@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -19,14 +20,14 @@ const parkLimit = 30 * time.Second
 // settler writes the outcome of messages. With an error it returns those still to be written.
 type settler func(context.Context, []*delivery) (left []*delivery, err error)
 
-// drain settles a lane's messages until the lane is closed. There is no timer:
+// drain settles a queue's messages until the queue is closed. There is no timer:
 // whatever queued during one write goes into the next. A failed write is tried
 // again, until closing.
-func (r *runner) drain(ctx context.Context, closing <-chan struct{}, lane <-chan *delivery, activity string, settle settler) {
-	for first := range lane {
-		batch := append(make([]*delivery, 0, 1+min(len(lane), maxParallel-1)), first)
+func (r *runner) drain(ctx context.Context, closing work.Signal, queue <-chan *delivery, activity string, settle settler) {
+	for first := range queue {
+		batch := append(make([]*delivery, 0, 1+min(len(queue), maxParallel-1)), first)
 		for len(batch) < cap(batch) {
-			batch = append(batch, <-lane)
+			batch = append(batch, <-queue)
 		}
 		for failures := 1; ; failures++ {
 			var err error
@@ -39,7 +40,7 @@ func (r *runner) drain(ctx context.Context, closing <-chan struct{}, lane <-chan
 			case <-closing:
 				return
 			default:
-				sleep(ctx, faultBackoff(failures), closing)
+				closing.Sleep(ctx, faultBackoff(failures))
 			}
 		}
 	}
@@ -57,9 +58,15 @@ func (r *runner) writeRetries(ctx context.Context, ds []*delivery) ([]*delivery,
 	if err := r.transport.retry(ctx, ds); err != nil {
 		return ds, err
 	}
-	r.state.retried.Add(int64(len(ds)))
+	for _, d := range ds {
+		if d.putOff {
+			r.state.putOff.Add(1)
+		} else {
+			r.state.retried.Add(1)
+		}
+	}
 	r.forget(ds...)
-	r.arrived.ring() // the next retry may now be due sooner
+	r.arrived.Send() // the next retry may now be due sooner
 	return nil, nil
 }
 
@@ -75,7 +82,7 @@ func (r *runner) writeDeadLetters(ctx context.Context, ds []*delivery) ([]*deliv
 	if r.queue != nil {
 		return r.park(ctx, ds)
 	}
-	return r.bury(ctx, r.deadLetters(), ds)
+	return r.writeToKey(ctx, r.deadLetters(), ds)
 }
 
 func (s *Subscription) deadLetters() Source { return Source{form: s.source.form, key: s.deadLetter} }
@@ -88,8 +95,8 @@ func (s *Subscription) oversized() Source {
 	return List(s.source.own(oversizedKey))
 }
 
-// bury writes dead letters to a key or channel, and only then acknowledges them.
-func (r *runner) bury(ctx context.Context, to Source, ds []*delivery) ([]*delivery, error) {
+// writeToKey writes dead letters to a key or channel, and only then acknowledges them.
+func (r *runner) writeToKey(ctx context.Context, to Source, ds []*delivery) ([]*delivery, error) {
 	if len(ds) == 0 {
 		return nil, nil
 	}
@@ -103,21 +110,38 @@ func (r *runner) bury(ctx context.Context, to Source, ds []*delivery) ([]*delive
 			headerPrefix+ReasonHeader, string(d.reason), headerPrefix+ErrorHeader, d.failure))
 	}
 	if shareSlot(r.consumer.client, r.source.key, to.key) {
-		if err := r.transport.bury(ctx, to, ds); err != nil {
+		if err := r.transport.move(ctx, to, ds); err != nil {
 			return ds, err
 		}
-		r.state.deadLettered.Add(int64(len(ds)))
+		r.noteDeadLetters(to, ds)
 		r.forget(ds...)
 		return nil, nil
 	}
 	if err := r.writeLetters(ctx, to, ds); err != nil {
 		return ds, err
 	}
-	r.state.deadLettered.Add(int64(len(ds)))
+	r.noteDeadLetters(to, ds)
 	for _, d := range ds {
 		r.acks <- d
 	}
 	return nil, nil
+}
+
+// noteDeadLetters counts dead letters that are written. It logs twenty at once
+// and then one a second, so that an outage cannot flood the log.
+func (r *runner) noteDeadLetters(to Source, ds []*delivery) {
+	r.state.deadLettered.Add(int64(len(ds)))
+	for i, d := range ds {
+		if !r.deadLetterLog.Allow() {
+			r.unlogged += len(ds) - i
+			return
+		}
+		attrs := []any{"dead_letter", to.key, "message_id", oneLine(d.id), "attempts", d.Attempt, "reason", d.reason, "error", d.failure}
+		if r.unlogged > 0 {
+			attrs, r.unlogged = append(attrs, "others_not_logged", r.unlogged), 0
+		}
+		r.log.Warn("dead-lettered", attrs...)
+	}
 }
 
 // writeLetters writes each message's letter and leaves the message as it is.
@@ -126,12 +150,12 @@ func (r *runner) writeLetters(ctx context.Context, to Source, ds []*delivery) er
 	for i, d := range ds {
 		letters[i] = d.letter
 	}
-	// Another try at the same letters keeps its turn. Otherwise a replica that
+	// Another try at the same letters keeps its sequence number. Otherwise a replica that
 	// stays away would have them written again on every try.
-	if to.form != channelForm && slices.ContainsFunc(ds, func(d *delivery) bool { return !d.offered }) {
-		r.writer.turn++
+	if to.form != channelForm && slices.ContainsFunc(ds, func(d *delivery) bool { return !d.writeTried }) {
+		r.writer.sequence++
 		for _, d := range ds {
-			d.offered = true
+			d.writeTried = true
 		}
 	}
 	unreceived, err := r.consumer.publisher.write(ctx, &r.writer, to, "", letters)
@@ -167,8 +191,8 @@ func (r *runner) park(ctx context.Context, ds []*delivery) (left []*delivery, er
 			left, err = append(left, d), errs[i]
 		}
 	}
-	refused, buryErr := r.bury(ctx, r.oversized(), refused)
-	return append(left, refused...), cmp.Or(err, buryErr)
+	refused, keyErr := r.writeToKey(ctx, r.oversized(), refused)
+	return append(left, refused...), cmp.Or(err, keyErr)
 }
 
 // tryToPark stores a message once, however many tries that takes.

@@ -25,7 +25,7 @@ func TestSources(t *testing.T) {
 
 	each(t, "another program's entry keeps its fields and id", client, streams, func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(2).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.write("amount", "<5>", "_id", "theirs", "h:x", "\xff")
 		s.start()
 		letter := expectDeadLetter(s, 2, "exhausted")
@@ -50,7 +50,7 @@ func TestSources(t *testing.T) {
 	})
 	each(t, "an entry with more fields than a script can pass", client, streams, func(s *scene) {
 		s.handle(always(errDeclined)).MaxAttempts(2).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.write(numbers(20000)...)
 		s.start()
 		equal(s, "body", string(expectDeadLetter(s, 2, "exhausted").Body), string(s.seen.all()[0].Body))
@@ -108,9 +108,9 @@ func TestSources(t *testing.T) {
 		s.abandon()
 		s.publish(named("new")...)
 		s.handle(always(errDeclined)).Mode(consumer.Reclaim).MaxAttempts(3).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
-		equal(s, "count", s.grave.await(s, 1)[0].Headers[consumer.RetryCountHeader], "3")
+		equal(s, "count", s.letters.await(s, 1)[0].Headers[consumer.RetryCountHeader], "3")
 		for i, c := range s.seen.all() {
 			equal(s, "message", c.ID, "abandoned")
 			equal(s, "attempt", c.Attempt, i+2)
@@ -153,7 +153,7 @@ func TestSources(t *testing.T) {
 			eventually(s, "a heartbeat has met it", func() bool { return len(s.pending()) == 0 })
 			return errDeclined
 		}).MinIdle(minIdle).DeadLetter(s.dead)
-		s.watchGrave()
+		s.watchDeadLetters()
 		s.start()
 		s.publish(named("a")...)
 		expectDeadLetter(s, 1, "exhausted")

@@ -17,9 +17,9 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-// Status is a snapshot of one subscription. Backlog, Pending, Delayed and
-// Oversized are read from Redis and cover all workers; the other counts are
-// this Consumer's own.
+// Status is a snapshot of one subscription. Backlog, Pending, Delayed,
+// Oversized and DeadLetters are read from Redis and cover all workers; the
+// other counts are this Consumer's own.
 type Status struct {
 	// Name is the source, as [Source.String] gives it.
 	Name       string `json:"name"`
@@ -33,14 +33,18 @@ type Status struct {
 	Backlog int64 `json:"backlog"`
 	// Pending counts messages read and not yet settled.
 	Pending int64 `json:"pending"`
-	// Delayed counts retries that wait for their time.
+	// Delayed counts retries, and messages put off, that wait for their time.
 	Delayed int64 `json:"delayed"`
 	// Oversized counts spent messages that the DLQ refused, and Redis keeps instead.
 	Oversized int64 `json:"oversized"`
+	// DeadLetters is the length of the dead-letter stream or list.
+	DeadLetters int64 `json:"dead_letters"`
 
 	Handled      int64 `json:"handled"`
 	Retried      int64 `json:"retried"`
 	DeadLettered int64 `json:"dead_lettered"`
+	// PutOff counts the times that a relay left a message for later, unsent.
+	PutOff int64 `json:"put_off"`
 	// Dropped counts messages discarded by ErrDrop, or spent with nowhere to go.
 	Dropped int64 `json:"dropped"`
 	// Lost counts stream entries deleted while pending, and a channel's
@@ -73,10 +77,10 @@ func (c *Consumer) Status(ctx context.Context) []Status {
 func (c *Consumer) Health() error {
 	for _, s := range c.subscriptions() {
 		if !s.state.running.Load() {
-			return s.blame(errcode.Unavailable.Errorf("it is not running"))
+			return s.withName(errcode.Unavailable.Errorf("it is not running"))
 		}
 		if latest, faulty := s.state.lastError(); faulty {
-			return s.blame(errcode.Unavailable.Errorf("%s", latest.text))
+			return s.withName(errcode.Unavailable.Errorf("%s", latest.text))
 		}
 	}
 	return nil
@@ -89,7 +93,7 @@ func (s *Subscription) Status(ctx context.Context) Status {
 	status := Status{
 		Name: s.source.String(), DeadLetter: s.deadLetter, Sink: s.sinkName,
 		Handled: t.handled.Load(), Retried: t.retried.Load(), DeadLettered: t.deadLettered.Load(),
-		Dropped: t.dropped.Load(), Lost: t.lost.Load(), Unreceived: t.unreceived.Load(),
+		PutOff: t.putOff.Load(), Dropped: t.dropped.Load(), Lost: t.lost.Load(), Unreceived: t.unreceived.Load(),
 		LastError: latest.text, LastErrorAt: latest.at, Healthy: t.running.Load() && !faulty,
 	}
 	if s.source.form == streamForm {
@@ -134,6 +138,12 @@ func (s *Subscription) measure(ctx context.Context, status *Status) error {
 		count(&status.Delayed, client.ZCard, source.own(delayedKey))
 	case channelForm:
 		status.Backlog, status.Pending, status.Delayed = s.state.buffered.Load(), s.state.inHand.Load(), s.state.delayed.Load()
+		if s.relay {
+			count(&status.Delayed, client.ZCard, s.storedRetriesKey())
+		}
+	}
+	if s.deadLetter != "" && source.form != channelForm {
+		count(&status.DeadLetters, length, s.deadLetter)
 	}
 	if s.queue != nil {
 		count(&status.Oversized, length, s.oversized().key)
@@ -143,8 +153,8 @@ func (s *Subscription) measure(ctx context.Context, status *Status) error {
 
 // state is what a subscription knows about itself. It outlives a run.
 type state struct {
-	running                                                   atomic.Bool
-	handled, retried, deadLettered, dropped, lost, unreceived atomic.Int64
+	running                                                           atomic.Bool
+	handled, retried, putOff, deadLettered, dropped, lost, unreceived atomic.Int64
 	// buffered and delayed are kept for channels, whose messages Redis does not hold.
 	inHand, buffered, delayed atomic.Int64
 

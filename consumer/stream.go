@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -10,18 +11,21 @@ import (
 // stream is the transport for a consumer group. lua/stream.lua explains how it keeps its state.
 type stream struct {
 	keyed
-	wait  *redis.Script
-	burst burst
+	wait *redis.Script
 }
 
 func newStream(r *runner) *stream {
 	r.readers = []string{r.source.group}
-	s := &stream{keyed: newKeyed(r, waitingKey)}
+	s := &stream{keyed: newKeyed(r, waitingKey, failingKey)}
 	s.wait = s.script("wait")
 	s.decode = func(ref string, f fields, count int) *delivery {
 		d := newDelivery(r.source, ref, openEntry(f), count)
 		if d.id == "" {
 			d.id = r.source.key + ":" + ref
+		}
+		if r.relay && d.added.IsZero() {
+			ms, _, _ := strings.Cut(ref, "-")
+			d.added = parseTime(ms)
 		}
 		return d
 	}
@@ -47,14 +51,10 @@ func (s *stream) createGroup(ctx context.Context, after string) error {
 	return nil
 }
 
-func (s *stream) close() { s.burst.close() }
+func (s *stream) close() {}
 
-func (s *stream) take(ctx context.Context, n int) (haul, error) {
-	if s.burst.active() {
-		return s.burst.take(ctx, s, n)
-	}
+func (s *stream) take(ctx context.Context, n int) (readResult, error) {
 	h, err := s.keyed.take(ctx, n)
-	s.burst.follow(h)
 	if redis.HasErrorPrefix(err, "NOGROUP") {
 		if err := s.createGroup(ctx, "0"); err != nil {
 			return h, err
@@ -76,24 +76,37 @@ func (s *stream) ack(ctx context.Context, ds []*delivery) error {
 	return s.client.Do(ctx, appendRefs(args, ds)...).Err()
 }
 
-// retry leaves entries pending unless they travel as copies. Without a cap they
-// never do, since endless copies would grow the stream without bound.
+// retry leaves entries pending unless they travel as copies. Without a cap, or
+// when put off, they never do: endless copies would grow the stream without bound.
 func (s *stream) retry(ctx context.Context, ds []*delivery) error {
-	if !s.claims() && s.maxAttempts > 0 {
-		return s.keyed.retry(ctx, ds)
-	}
-	args := s.args(3 * len(ds))
+	var copies, pending []*delivery
 	for _, d := range ds {
-		args = append(args, d.ref, d.delay.Milliseconds(), d.count)
+		if s.claims() || s.maxAttempts == 0 || d.putOff {
+			pending = append(pending, d)
+		} else {
+			copies = append(copies, d)
+		}
+	}
+	if len(copies) > 0 {
+		if err := s.keyed.retry(ctx, copies); err != nil {
+			return err
+		}
+	}
+	if len(pending) == 0 {
+		return nil
+	}
+	args := s.args(5 * len(pending))
+	for _, d := range pending {
+		args = append(args, d.ref, d.delay.Milliseconds(), d.count, d.charged(d.count), formatTime(d.firstFailed))
 	}
 	lost, err := s.wait.Run(ctx, s.client, s.keys, args...).Int64()
 	s.countLost(lost, deletedWhilePending)
 	return err
 }
 
-// bury sends each letter without the end that it shares with the one before:
+// move sends each letter without the end that it shares with the one before:
 // in an outage, that is all the added headers.
-func (s *stream) bury(ctx context.Context, to Source, ds []*delivery) error {
+func (s *stream) move(ctx context.Context, to Source, ds []*delivery) error {
 	args := s.args(8 * len(ds))
 	var before fields
 	for _, d := range ds {
@@ -103,7 +116,7 @@ func (s *stream) bury(ctx context.Context, to Source, ds []*delivery) error {
 		}
 		args, before = d.letter[:n].appendTo(append(args, &d.ref, len(d.letter))), d.letter
 	}
-	return s.buryWith(ctx, to, ds, args)
+	return s.runMove(ctx, to, ds, args)
 }
 
 func (s *stream) release(ctx context.Context, keep, unfinished []*delivery) error {

@@ -85,7 +85,8 @@ func (s *Subscription) MaxAttempts(n int) *Subscription {
 }
 
 // DeadLetter names the stream, list or channel, of the source's own form, that
-// takes spent messages. With no cap it takes a message on its first failure.
+// takes spent messages. With no cap it takes a message on its first failure,
+// unless the Backoff has a MaxAge or a Schedule.
 func (s *Subscription) DeadLetter(name string) *Subscription {
 	s.require(name != "", "the dead-letter name is empty")
 	s.deadLetter = name
@@ -145,9 +146,10 @@ func (s *Subscription) BatchSize(n int) *Subscription {
 	return s
 }
 
-// Backoff sets the waits between deliveries, from cfg's BaseBackoff, MaxBackoff
-// and JitterFraction, and applies its IsTerminal. The cap is never taken from
-// cfg: use MaxAttempts.
+// Backoff sets the waits between deliveries, from cfg's Schedule or its
+// BaseBackoff and MaxBackoff, with its JitterFraction. Its IsTerminal applies,
+// and its MaxAge, which runs from a message's first failure. Its MaxAttempts
+// does not: use the method.
 func (s *Subscription) Backoff(cfg retrier.Config) *Subscription {
 	err := cfg.Validate()
 	s.require(err == nil, "%w", err)

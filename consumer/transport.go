@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -18,28 +19,29 @@ type transport interface {
 	// open prepares the source, and close undoes what needs undoing.
 	open(context.Context) error
 	close()
-	// watch rings the bell when take may have something, until its context ends.
+	// watch signals arrived when take may have something, until its context ends.
 	watch(context.Context)
 	// take reads up to n messages without blocking. After an error, messages
 	// that the caller never saw may be held in its name, until release.
-	take(ctx context.Context, n int) (haul, error)
+	take(ctx context.Context, n int) (readResult, error)
 	// abandoned reports whether a dead worker holds a message. With claim it
 	// also takes that one, and marks it in Redis as about to be run alone.
-	abandoned(ctx context.Context, claim bool) (haul, error)
+	abandoned(ctx context.Context, claim bool) (readResult, error)
 	// renew keeps messages from being recovered, and flags those that already were.
 	renew(context.Context, []*delivery) error
 	ack(context.Context, []*delivery) error
-	// retry has each message delivered again after its delay.
+	// retry has each message delivered again after its delay. One that was put
+	// off returns with the same Attempt.
 	retry(context.Context, []*delivery) error
-	// bury writes each message's letter to a place of the source's form, and acknowledges it.
-	bury(ctx context.Context, to Source, ds []*delivery) error
+	// move writes each message's letter to a place of the source's form, and acknowledges it.
+	move(ctx context.Context, to Source, ds []*delivery) error
 	// release gives back, uncharged, what this worker holds apart from keep.
 	// Those of unfinished are among them.
 	release(ctx context.Context, keep, unfinished []*delivery) error
 }
 
-// haul is the result of a read.
-type haul struct {
+// readResult is the result of a read.
+type readResult struct {
 	deliveries []*delivery
 	// more means that another read would find something now.
 	more bool
@@ -58,30 +60,38 @@ type delivery struct {
 	size  int
 	// reader is the group or subscription that a copy is for.
 	reader string
-	// crashed means that it was being run alone when a worker died.
-	crashed bool
+	// deaths counts the workers in a row that died holding it, up to two, and
+	// alone means that no other handler may run beside it.
+	deaths  int
+	alone   bool
 	started bool
+	// added is when the source got the message, and firstFailed when a delivery
+	// of it first failed. Either is zero if it is not known.
+	added, firstFailed time.Time
 	// taken means that another worker has it now.
 	taken atomic.Bool
 	// settled is closed when a recovered message leaves this worker's hands.
-	settled chan struct{}
+	settled work.Signal
 
 	// The rest is set when a delivery fails.
-	delay   time.Duration
+	delay time.Duration
+	// putOff means that the sink made no attempt, so this delivery does not count.
+	putOff  bool
 	reason  retrier.Reason
 	failure string
 	letter  fields // packed
-	// offered means that a write of the letter has been tried.
-	offered bool
-	parking *dlq.Parking
+	// writeTried means that a write of the letter has been tried.
+	writeTried bool
+	parking    *dlq.Parking
 }
 
 // newDelivery opens a message that Redis has handed out count times.
 func newDelivery(source Source, ref string, e envelope, count int) *delivery {
 	d := &delivery{envelope: e, ref: ref, count: count, size: e.footprint()}
 	d.id, _ = e.own.get(idField)
-	reader, before := e.address(source.key)
-	d.reader, d.Source, d.Attempt = reader, source, before+min(count, 1<<maxCountBits-1)
+	c := e.copyInfo(source.key)
+	d.reader, d.added, d.firstFailed = c.reader, c.added, c.firstFailed
+	d.Source, d.Attempt = source, c.count+min(count, 1<<maxCountBits-1)
 	return d
 }
 
@@ -94,7 +104,22 @@ func sizeOf(ds []*delivery) (bytes int) {
 
 // copyFor returns the packed copy in which a retry travels.
 func (d *delivery) copyFor(reader string) fields {
-	return d.Source.form.pack(d.with(countField, strconv.Itoa(d.Attempt), keyField, d.Source.key, readerField, reader))
+	set := fields{countField, strconv.Itoa(d.charged(d.Attempt)), keyField, d.Source.key, readerField, reader}
+	if !d.added.IsZero() {
+		set = append(set, addedField, formatTime(d.added))
+	}
+	if !d.firstFailed.IsZero() {
+		set = append(set, firstFailedField, formatTime(d.firstFailed))
+	}
+	return d.Source.form.pack(d.with(set...))
+}
+
+// charged returns a count of deliveries that includes this one, less one if it was put off.
+func (d *delivery) charged(count int) int {
+	if d.putOff {
+		return count - 1
+	}
+	return count
 }
 
 // alternator is true on every other read, so that neither retries nor new messages starve.
@@ -103,30 +128,6 @@ type alternator bool
 func (a *alternator) next() bool {
 	*a = !*a
 	return bool(*a)
-}
-
-// bell wakes one waiter, and remembers one ring.
-type bell chan struct{}
-
-func newBell() bell { return make(bell, 1) }
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-// sleep waits for d or for wake, and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-wake:
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }
 
 // faultBackoff is the pause after this many failures in a row of Redis or the DLQ.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/parsec/parsec/internal/work"
 )
 
 const (
@@ -18,7 +20,7 @@ const (
 // blocker waits until the source has a message past cursor, and takes nothing.
 type blocker func(ctx context.Context, conn *redis.Client, cursor string) error
 
-// watchWith rings the bell when a drained source has a message again. It blocks
+// watchWith signals arrived when a drained source has a message again. It blocks
 // on a connection of its own, which spares the caller's pool and can be closed
 // to interrupt it. Since it takes nothing, a fault here only delays a read, and
 // that read reports what is wrong.
@@ -27,8 +29,8 @@ func (k *keyed) watchWith(ctx context.Context, block blocker) {
 		if master, err := masterOf(ctx, k.client, k.source.key); err == nil {
 			k.watchOn(ctx, redis.NewClient(privateOptions(master.Options())), block)
 		}
-		sleep(ctx, pollEvery, nil)
-		k.arrived.ring()
+		work.Sleep(ctx, pollEvery)
+		k.arrived.Send()
 	}
 }
 
@@ -42,7 +44,7 @@ func (k *keyed) watchOn(ctx context.Context, conn *redis.Client, block blocker) 
 			if err := block(ctx, conn, cursor); err != nil && !errors.Is(err, redis.Nil) {
 				return
 			}
-			k.arrived.ring()
+			k.arrived.Send()
 		case <-ctx.Done():
 			return
 		}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/parsec/parsec/sink"
@@ -15,16 +16,20 @@ import (
 
 // The reserved field names. docs/consumer-wire-format.md describes each.
 const (
-	payloadField    = "_payload"
-	headerPrefix    = "h:"
-	countField      = headerPrefix + RetryCountHeader
-	idField         = "_parsec_id"
-	subjectField    = "_parsec_subject"
-	recipientPrefix = "_parsec_to:"
-	keyField        = "_parsec_key"
-	readerField     = "_parsec_for"
-	foreignField    = "_parsec_fields"
-	frameField      = "_parsec_frame"
+	payloadField     = "_payload"
+	headerPrefix     = "h:"
+	countField       = headerPrefix + RetryCountHeader
+	idField          = "_parsec_id"
+	subjectField     = "_parsec_subject"
+	tenantField      = "_parsec_tenant"
+	orderKeyField    = "_parsec_order_key"
+	recipientPrefix  = "_parsec_to:"
+	keyField         = "_parsec_key"
+	readerField      = "_parsec_for"
+	addedField       = "_parsec_added"
+	firstFailedField = "_parsec_first_failed"
+	foreignField     = "_parsec_fields"
+	frameField       = "_parsec_frame"
 )
 
 const (
@@ -95,6 +100,12 @@ func encode(m sink.Message) fields {
 	if m.Subject != "" {
 		f = append(f, subjectField, m.Subject)
 	}
+	if m.Tenant != "" {
+		f = append(f, tenantField, m.Tenant)
+	}
+	if m.OrderKey != "" {
+		f = append(f, orderKeyField, m.OrderKey)
+	}
 	for name, value := range m.Recipient {
 		f = append(f, recipientPrefix+name, value)
 	}
@@ -146,16 +157,49 @@ func openValue(value string) envelope {
 	return envelope{own: fields{payloadField, value}}
 }
 
-// address says whom a copy is for and how many deliveries came before it. A
-// message that is not a copy made for key has neither.
-func (e *envelope) address(key string) (reader string, count int) {
-	if to, _ := e.own.get(keyField); to != key {
-		return "", 0
+// copyInfo is what a copy says of the deliveries before it.
+type copyInfo struct {
+	reader             string
+	count              int
+	added, firstFailed time.Time
+}
+
+// copyInfo is zero for a message that is not a copy made for key.
+func (e *envelope) copyInfo(key string) copyInfo {
+	get := func(name string) string {
+		value, _ := e.own.get(name)
+		return value
 	}
-	reader, _ = e.own.get(readerField)
-	text, _ := e.own.get(countField)
-	n, _ := strconv.ParseUint(text, 10, maxCountBits) // junk gives 0, and too large a number the maximum
-	return reader, int(n)
+	if get(keyField) != key {
+		return copyInfo{}
+	}
+	n, _ := strconv.ParseUint(get(countField), 10, maxCountBits) // junk gives 0, and too large a number the maximum
+	return copyInfo{get(readerField), int(n), parseTime(get(addedField)), parseTime(get(firstFailedField))}
+}
+
+func isCopyField(name string) bool {
+	return name == keyField || name == readerField || name == addedField || name == firstFailedField
+}
+
+// formatTime writes Unix milliseconds, and nothing for the zero time.
+func formatTime(t time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	return strconv.FormatInt(t.UnixMilli(), 10)
+}
+
+// parseTime reads Unix milliseconds. A number that is not from this century,
+// such as a stream id that a producer chose, gives the zero time.
+func parseTime(text string) time.Time {
+	if text == "" {
+		return time.Time{}
+	}
+	ms, _ := strconv.ParseInt(text, 10, 64)
+	if t := time.UnixMilli(ms); t.Year()/100 == 20 {
+		return t
+	}
+	return time.Time{}
 }
 
 func (e *envelope) message() sink.Message {
@@ -176,6 +220,10 @@ func (e *envelope) metadata() sink.Message {
 		switch {
 		case name == subjectField:
 			m.Subject = value
+		case name == tenantField:
+			m.Tenant = value
+		case name == orderKeyField:
+			m.OrderKey = value
 		case strings.HasPrefix(name, headerPrefix):
 			put(&m.Headers, name[len(headerPrefix):], value)
 		case strings.HasPrefix(name, recipientPrefix):
@@ -207,12 +255,12 @@ func foreignBody(f fields) []byte {
 	return bytes.TrimSuffix(body.Bytes(), []byte("\n"))
 }
 
-// with returns the message's fields with its id, no address, and the given
-// fields in place of any of the same names.
+// with returns the message's fields with its id, without those that only a copy
+// has, and with the given fields in place of any of the same names.
 func (e *envelope) with(set ...string) fields {
 	f := append(make(fields, 0, len(e.foreign)+len(e.own)+len(set)+4), e.foreign...)
 	for name, value := range e.own.all() {
-		if name != idField && name != keyField && name != readerField && !fields(set).has(name) {
+		if name != idField && !isCopyField(name) && !fields(set).has(name) {
 			f = append(f, name, value)
 		}
 	}

@@ -3,11 +3,11 @@
 --       5 when each ref was last renewed (a sorted set)
 --
 -- A ref starts with its worker's name, so only that worker can settle it:
---   <worker>_<turn>_<n>      a worker has it in hand; sorts in the list's order
+--   <worker>_<sequence>_<n>      a worker has it in hand; sorts in the list's order
 --   <worker>/<the first ref> a worker recovered it and is running it alone
 local held, leases = KEYS[4], KEYS[5]
 
-local function mine(ref)
+local function isHeld(ref)
   return redis.call('HEXISTS', held, ref) == 1
 end
 

@@ -3,7 +3,7 @@
 -- ARGV: 3... refs
 local others = {}
 for i = 3, #ARGV do
-  if mine(ARGV[i]) then
+  if isHeld(ARGV[i]) then
     redis.call('ZADD', leases, now, ARGV[i])
   else
     others[#others + 1] = i - 3

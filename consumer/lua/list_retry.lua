@@ -3,8 +3,8 @@
 -- no more room, so it may run on a full Redis, which lets the list drain.
 -- ARGV: 3... for each: its ref, the delay in ms, 1, the copy
 for i = 3, #ARGV, 4 do
-  if mine(ARGV[i]) then
-    delay(ARGV[i], ARGV[i + 1], {ARGV[i + 3]})
+  if isHeld(ARGV[i]) then
+    delayCopy(delayed, ARGV[i], ARGV[i + 1], {ARGV[i + 3]})
     forget(ARGV[i])
   end
 end

@@ -1,6 +1,6 @@
 #!lua flags=allow-oom
 -- Looks for an entry whose worker is dead, and removes dead workers' names.
--- ARGV: 3 this turn, 4 min idle in ms, 5 "1" to take the entry
+-- ARGV: 3 this call's sequence number, 4 min idle in ms, 5 "1" to take the entry
 local minIdle = tonumber(ARGV[4])
 
 -- Returns an idle entry of the consumer. A waiting one counts only if its due
@@ -15,8 +15,8 @@ local function idleEntry(consumer)
 end
 
 return read(function()
-  for _, consumer in ipairs(ask('XINFO', 'CONSUMERS', source, group)) do
-    consumer = named(consumer)
+  for _, consumer in ipairs(callOnGroup('XINFO', 'CONSUMERS', source, group)) do
+    consumer = toTable(consumer)
     local name, idle = consumer.name, consumer.idle >= minIdle
     local ours = name:sub(1, 7) == 'parsec:'
     if consumer.pending == 0 then
@@ -26,9 +26,9 @@ return read(function()
       if pending then
         reply[MORE] = 1
         if ARGV[5] == '0' then return end
-        local crashed = ours and name ~= ALONE and name:sub(-6) == ':alone'
-        reply[CRASHED] = crashed and 1 or 0
-        claim(pending[1], ALONE, pending[4] + 1 - reply[CRASHED])
+        local wasAlone = ours and name ~= ALONE and name:sub(-6) == ':alone'
+        reply[DEATHS] = wasAlone and 2 or 1
+        claim(pending[1], ALONE, pending[4] + (wasAlone and 0 or 1))
         if consumer.pending == 1 and idle and name ~= ALONE then
           redis.call('XGROUP', 'DELCONSUMER', source, group, name)
         end

@@ -4,7 +4,7 @@
 -- ARGV: 3... entry ids
 local others = {}
 for i = 3, #ARGV do
-  local ok, owner = mine(ARGV[i])
+  local ok, owner = isHeld(ARGV[i])
   if not ok then
     others[#others + 1] = i - 3
   elseif owner then

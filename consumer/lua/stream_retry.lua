@@ -5,9 +5,9 @@ local i = 3
 while i <= #ARGV do
   local id, ms = ARGV[i], ARGV[i + 1]
   local copy
-  copy, i = counted(i + 2)
-  if mine(id) then
-    delay(id, ms, copy)
+  copy, i = countedArgs(i + 2)
+  if isHeld(id) then
+    delayCopy(delayed, id, ms, copy)
     redis.call('XACK', source, group, id)
   end
 end

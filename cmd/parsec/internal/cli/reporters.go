@@ -25,9 +25,11 @@ func reporters(relays []config.Relay) map[string]admin.Reporter {
 func report(s consumer.Status) admin.Report {
 	return admin.Report{
 		Healthy: s.Healthy, LastError: s.LastError,
-		Gauges: map[string]int64{"backlog": s.Backlog, "pending": s.Pending, "delayed": s.Delayed, "oversized": s.Oversized},
+		Gauges: map[string]int64{
+			"backlog": s.Backlog, "pending": s.Pending, "delayed": s.Delayed, "oversized": s.Oversized, "dead_letters": s.DeadLetters,
+		},
 		Counters: map[string]int64{
-			"handled": s.Handled, "retried": s.Retried, "dead_lettered": s.DeadLettered,
+			"handled": s.Handled, "retried": s.Retried, "put_off": s.PutOff, "dead_lettered": s.DeadLettered,
 			"dropped": s.Dropped, "lost": s.Lost, "unreceived": s.Unreceived,
 		},
 	}

@@ -5,7 +5,7 @@
 -- ARGV: 3... for each: its ref, the letter
 local refs, letters = {}, {}
 for i = 3, #ARGV, 2 do
-  if mine(ARGV[i]) then
+  if isHeld(ARGV[i]) then
     refs[#refs + 1] = ARGV[i]
     letters[#refs] = ARGV[i + 1]
   end
