@@ -19,15 +19,16 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/redisreplica"
+	"github.com/parsec/parsec/internal/redisurl"
 )
 
-// Option is a setting of a Consumer, a Publisher or a ReturnSink.
+// Option is a setting of a Consumer, a Publisher, a ReturnSink or Requeue.
 type Option func(*options)
 
 type options struct {
-	log         *slog.Logger
-	replicas    int
-	replicaWait time.Duration
+	log      *slog.Logger
+	replicas redisreplica.Policy
 }
 
 // WithLogger sets the logger. The default is [slog.Default].
@@ -37,12 +38,14 @@ func WithLogger(log *slog.Logger) Option {
 
 // WithReplicas makes a write count only once n replicas have it, so that a
 // failover cannot lose it. It fails if they do not answer within timeout, which
-// must be below the client's read timeout; zero means one second.
+// must be below the client's read timeout; zero means one second. With n = 0 no
+// write waits. Without this option a write waits up to a second for the replicas
+// that are connected to its master.
 //
 // It applies to every write after which a message exists nowhere else: a
 // publish, a replay, and a dead letter in another slot than its source.
 func WithReplicas(n int, timeout time.Duration) Option {
-	return func(o *options) { o.replicas, o.replicaWait = n, timeout }
+	return func(o *options) { o.replicas = redisreplica.Policy{Count: n, Fixed: true, Timeout: timeout} }
 }
 
 // Consumer runs subscriptions on one Redis. Set them all up before Run.
@@ -155,5 +158,5 @@ func (s *Subscription) withName(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("consumer %s: %w", s.source, err)
+	return fmt.Errorf("consumer %s: %w%s", s.source, err, redisurl.TLSRemedy(err))
 }

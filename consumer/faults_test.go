@@ -190,7 +190,9 @@ func TestWriteThatSeemsToFail(t *testing.T) {
 		return hook
 	}
 	each(t, "a dead letter is written and counted once", client, durableShapes, func(s *scene) {
-		deafen(s, func(args []any) bool { return args[0] != "type" && slices.Contains(args, any(s.dead)) })
+		deafen(s, func(args []any) bool {
+			return strings.HasPrefix(args[0].(string), "eval") && slices.Contains(args, any(s.dead))
+		})
 		s.handle(always(errDeclined)).DeadLetter(s.dead).MinIdle(minIdle)
 		s.start()
 		s.publish(named("a")...)
@@ -202,9 +204,9 @@ func TestWriteThatSeemsToFail(t *testing.T) {
 		equal(s, "dead letters", length(s.Context(), s.dead).Val(), 1)
 	})
 	each(t, "a repeated retry leaves the next delivery alone", client, []shape{claiming}, func(s *scene) {
-		// Only the script for a retry ends with a delay and a count.
+		// Only the script for a retry ends with a delay, two counts and a time.
 		hook := deafen(s, func(args []any) bool {
-			return len(args) > 2 && args[len(args)-2] == minIdle.Milliseconds() && args[len(args)-1] == 1
+			return len(args) > 4 && args[len(args)-4] == minIdle.Milliseconds() && args[len(args)-3] == 1
 		})
 		s.handle(func(ctx context.Context, _ sink.Message) error {
 			if consumer.DeliveryFrom(ctx).Attempt == 2 {

@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -14,9 +16,15 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/redisreplica"
+	"github.com/parsec/parsec/internal/redisurl"
 	"github.com/parsec/parsec/internal/tenant"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/sink"
 )
+
+// clusterTries bounds the tries at a write while a Cluster moves a slot or fails over.
+const clusterTries = 5
 
 // ErrUnreceived is wrapped by the error for a PUBLISH that no subscriber received.
 var ErrUnreceived = errors.New("nobody received the message")
@@ -26,6 +34,7 @@ type Publisher struct {
 	options
 	client          redis.UniversalClient
 	append, publish *redis.Script
+	confirmed       *redisreplica.Writer
 
 	mu   sync.Mutex
 	idle []*writer
@@ -45,7 +54,8 @@ func NewPublisher(client redis.UniversalClient, opts ...Option) *Publisher {
 		opt(&p.options)
 	}
 	p.log = cmp.Or(p.log, slog.Default())
-	p.replicaWait = cmp.Or(p.replicaWait, time.Second)
+	p.replicas.Timeout = cmp.Or(p.replicas.Timeout, time.Second)
+	p.confirmed = redisreplica.NewWriter(p.replicas)
 	return p
 }
 
@@ -74,8 +84,8 @@ func (p *Publisher) Publish(ctx context.Context, to Source, messages ...sink.Mes
 }
 
 func (p *Publisher) check(to Source) error {
-	if p.replicas < 0 || p.replicaWait < time.Millisecond {
-		return errcode.ConfigInvalid.Errorf("WithReplicas(%d, %s) needs a count of 0 or more and a timeout of 1ms or more", p.replicas, p.replicaWait)
+	if p.replicas.Count < 0 || p.replicas.Timeout < time.Millisecond {
+		return errcode.ConfigInvalid.Errorf("WithReplicas(%d, %s) needs a count of 0 or more and a timeout of 1ms or more", p.replicas.Count, p.replicas.Timeout)
 	}
 	return to.check(p.client)
 }
@@ -90,7 +100,7 @@ func (p *Publisher) send(ctx context.Context, to Source, audience string, letter
 		err = ErrUnreceived
 	}
 	if err != nil {
-		return errcode.Unavailable.Errorf("publish to %s %q: %w", to.form, to.key, err)
+		return errcode.Unavailable.Errorf("publish to %s %q: %w%s", to.form, to.key, err, redisurl.TLSRemedy(err))
 	}
 	return nil
 }
@@ -104,46 +114,78 @@ func (p *Publisher) write(ctx context.Context, w *writer, to Source, audience st
 	for _, letter := range letters {
 		bytes += letter.size()
 	}
-	client := allowing(ctx, p.client, to.key, timeToWrite(bytes))
-	defer func() {
-		if cluster, ok := p.client.(*redis.ClusterClient); ok && err != nil {
-			// Going to a node directly bypasses the client's own handling of a moved slot.
-			cluster.ReloadState(ctx)
-		}
-	}()
+	client := func() redis.UniversalClient { return allowing(ctx, p.client, to.key, timeToWrite(bytes)) }
 	if to.form == channelForm {
 		args := []any{to.key, audience}
 		for _, letter := range letters {
 			args = append(args, letter[0])
 		}
-		return p.publish.Run(ctx, client, []string{to.own("route")}, args...).Int64()
+		err = p.followMaster(ctx, func() (err error) {
+			unreceived, err = p.publish.Run(ctx, client(), []string{to.own("route")}, args...).Int64()
+			return err
+		})
+		return unreceived, err
 	}
 	keys, args := []string{to.key, to.own("turn:" + w.name)}, []any{w.sequence, string(to.form)}
 	for _, letter := range letters {
 		args = letter.appendTo(args)
 	}
-	if p.replicas == 0 {
-		return 0, p.append.Run(ctx, client, keys, args...).Err()
-	}
-	return 0, p.appendAndWait(ctx, client, keys, args)
+	return 0, p.followMaster(ctx, func() error { return p.appendAndWait(ctx, client(), keys, args) })
 }
 
-// appendAndWait pipelines the write and WAIT, since WAIT covers only its own connection.
+// appendAndWait runs the script that appends, and waits for replicas.
 func (p *Publisher) appendAndWait(ctx context.Context, client redis.UniversalClient, keys []string, args []any) error {
 	master, err := masterOf(ctx, client, keys[0])
-	if err != nil {
+	// A client of another type does not say which server has the key, so its replicas are unknown.
+	if p.replicas.Count == 0 && (p.replicas.Fixed || errors.Is(err, errcode.ConfigInvalid)) {
+		return p.append.Run(ctx, client, keys, args...).Err()
+	} else if err != nil {
 		return err
 	}
-	pipe := master.Pipeline()
-	p.append.Eval(ctx, pipe, keys, args...)
-	wait := pipe.Do(ctx, "WAIT", p.replicas, p.replicaWait.Milliseconds())
-	if _, err := pipe.Exec(ctx); err != nil {
+	// These pipelines only build the command; Write sends it.
+	err = p.confirmed.Write(ctx, master, p.append.EvalSha(ctx, master.Pipeline(), keys, args...))
+	if redis.HasErrorPrefix(err, "NOSCRIPT") {
+		err = p.confirmed.Write(ctx, master, p.append.Eval(ctx, master.Pipeline(), keys, args...))
+	}
+	return err
+}
+
+// followMaster repeats a write that may have gone to a server which is no longer the master.
+func (p *Publisher) followMaster(ctx context.Context, write func() error) error {
+	err := write()
+	if err == nil {
+		return nil
+	}
+	if cluster, ok := p.client.(*redis.ClusterClient); ok {
+		// Going to a node directly bypasses the client's own handling of a moved slot.
+		for tries := 1; err != nil; tries++ {
+			cluster.ReloadState(ctx)
+			if tries == clusterTries || !mayHaveMoved(err) || !work.Sleep(ctx, faultBackoff(tries)) {
+				break
+			}
+			err = write()
+		}
 		return err
 	}
-	if n, _ := wait.Int(); n < p.replicas {
-		return fmt.Errorf("%d of %d replicas confirmed the write within %s", n, p.replicas, p.replicaWait)
+	// The address may lead to a new master by now, but the client closes only
+	// the connection that got this answer, and each idle one is as stale.
+	stats := p.client.PoolStats()
+	stale := stats.IdleConns
+	if stats.PipelineStats != nil {
+		stale += stats.PipelineStats.IdleConns
 	}
-	return nil
+	for left := stale + 1; left > 0 && err != nil && redis.IsReadOnlyError(err); left-- {
+		err = write()
+	}
+	return err
+}
+
+func mayHaveMoved(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, moving := redis.IsAskError(err)
+	_, unreachable := errors.AsType[*net.OpError](err)
+	return moved || moving || unreachable || errors.Is(err, io.EOF) ||
+		redis.IsTryAgainError(err) || redis.IsClusterDownError(err) || redis.IsReadOnlyError(err)
 }
 
 func (p *Publisher) borrow() *writer {

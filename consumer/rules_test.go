@@ -25,6 +25,7 @@ import (
 func awkwardMessage() sink.Message {
 	return sink.Message{
 		ID: "id\x00\xff", Subject: "sub\r\nject", Body: []byte("\x00\xff3:a,"),
+		Tenant: "cus_42", OrderKey: "order-88",
 		Recipient: map[string]string{"address": "\xfe"}, Headers: map[string]string{"trace\x00": "\xff", "": ""},
 	}
 }
@@ -182,6 +183,38 @@ var rules = map[string]func(*scene){
 			s.Errorf("retried after %s", calls[1].at.Sub(calls[0].at))
 		}
 	},
+	"MaxAge ends the attempts, and runs from the first": func(s *scene) {
+		const maxAge = 4 * minIdle
+		s.handle(always(errDeclined)).MaxAttempts(1_000_000).DeadLetter(s.dead).
+			Backoff(retrier.Config{Schedule: []time.Duration{minIdle}, MaxAge: maxAge})
+		s.watchDeadLetters()
+		s.start()
+		s.publish(named("a")...)
+		letter := s.letters.await(s, 1)[0]
+		equal(s, "reason", letter.Headers[consumer.ReasonHeader], "exhausted")
+		if age := letter.at.Sub(s.seen.all()[0].at); age < maxAge-time.Millisecond {
+			s.Errorf("gave up after %s", age)
+		}
+	},
+	"MaxAge is a limit even with no cap": func(s *scene) {
+		s.handle(always(errDeclined)).Backoff(retrier.Config{BaseBackoff: minIdle / 4, MaxAge: minIdle})
+		s.start()
+		s.publish(named("a")...)
+		equal(s, "dropped", s.settled(1).Dropped, 1)
+		equal(s, "it was retried", s.seen.count() > 1, true)
+		equal(s, "keys of first failures", s.client.Exists(s.Context(), "{"+s.key+"}:parsec:billing:failing").Val(), 0)
+	},
+	"with no cap, a Schedule is used up before the dead letter": func(s *scene) {
+		s.handle(always(errDeclined)).DeadLetter(s.dead).
+			Backoff(retrier.Config{Schedule: []time.Duration{time.Millisecond, minIdle}, JitterFraction: retrier.NoJitter})
+		s.watchDeadLetters()
+		s.start()
+		s.publish(named("a")...)
+		expectDeadLetter(s, 3, "exhausted")
+		if calls := s.seen.all(); calls[2].at.Sub(calls[1].at) < minIdle {
+			s.Errorf("the second wait was %s", calls[2].at.Sub(calls[1].at))
+		}
+	},
 	"the longest possible delay holds up nothing else": func(s *scene) {
 		if s.shape == claiming {
 			s.shape = copying
@@ -319,6 +352,7 @@ func TestRulesOnCluster(t *testing.T) {
 	t.Parallel()
 	client := connect(t, testserver.RedisCluster(t, 0).URL)
 	checkRules(t, client)
+	checkRequeue(t, client)
 	each(t, "a dead letter that no replica confirms is written once and not acknowledged", client, []shape{copying}, func(s *scene) {
 		s.publish(named("a")...)
 		s.consumer = consumer.New(client, append(s.options, consumer.WithReplicas(1, time.Millisecond))...)

@@ -137,7 +137,7 @@ Exit status: 0 done, 1 error, 2 usage, 3 a replay that did not deliver everythin
 	}
 	queue.AddCommand(a.listCommand(), a.countCommand(), a.showCommand(), a.causesCommand(), a.replayCommand(),
 		a.discardCommand(), a.exportCommand(), a.importCommand(), a.migrateCommand(), a.schemaCommand())
-	root.AddCommand(a.statusCommand(), a.serveCommand(), a.publishCommand(), queue, a.demoCommand())
+	root.AddCommand(a.statusCommand(), a.serveCommand(), a.publishCommand(), queue, a.requeueCommand(), a.demoCommand())
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		// Otherwise an unknown shell gets the help text, and status 0.

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -30,9 +31,61 @@ type relayConfig struct {
 	replicas replicaWait
 }
 
+// replicaWait is wait_replicas and wait_timeout. Without them a write waits for the connected replicas.
 type replicaWait struct {
+	set     bool
 	count   int
 	timeout time.Duration
+}
+
+func parseReplicaCount(text string) (int, bool) {
+	n, err := strconv.Atoi(text)
+	return n, err == nil && n >= 0 && n <= 1000
+}
+
+const wantReplicaCount = "a whole number from 0 to 1000"
+
+func (r *relayConfig) readReplicaCount(v value) error {
+	r.replicas.set = true
+	return parsed(&r.replicas.count, wantReplicaCount, parseReplicaCount)(v)
+}
+
+// takeReplicaOptions accepts wait_replicas and wait_timeout in the URL too, as a store's URL has them.
+func (r *relayConfig) takeReplicaOptions(v value) (err error) {
+	options, ok := r.redis.Extra, true
+	if options.Has("wait_replicas") {
+		if r.replicas.set {
+			return v.errorf("wait_replicas is set both here and in the URL; keep one")
+		}
+		r.replicas.set = true
+		if r.replicas.count, ok = parseReplicaCount(options.Get("wait_replicas")); !ok {
+			return v.errorf("the URL's wait_replicas must be %s", wantReplicaCount)
+		}
+	}
+	if options.Has("wait_timeout") {
+		if r.replicas.timeout != 0 {
+			return v.errorf("wait_timeout is set both here and in the URL; keep one")
+		}
+		if r.replicas.timeout, err = time.ParseDuration(options.Get("wait_timeout")); err != nil || r.replicas.timeout <= 0 {
+			return v.errorf("the URL's wait_timeout must be a duration such as 2s")
+		}
+	}
+	options.Del("wait_replicas")
+	options.Del("wait_timeout")
+	if len(options) > 0 {
+		return v.errorf("a consumer's URL takes only connection options, wait_replicas and wait_timeout, and %.32q is not one", slices.Sorted(maps.Keys(options))[0])
+	}
+	if r.replicas.timeout != 0 && r.replicas.count == 0 {
+		return v.errorf("wait_timeout needs wait_replicas of 1 or more")
+	}
+	return nil
+}
+
+func (r *relayConfig) options() []consumer.Option {
+	if !r.replicas.set {
+		return nil
+	}
+	return []consumer.Option{consumer.WithReplicas(r.replicas.count, r.replicas.timeout)}
 }
 
 func (c *Config) readRelays(v value) error {
@@ -70,7 +123,7 @@ func (r *relayConfig) read(v value) error {
 		"drop":            boolean(&r.Drop),
 		"concurrency":     count(&r.Concurrency, 1000),
 		"batch_size":      count(&r.BatchSize, 1000),
-		"wait_replicas":   count(&r.replicas.count, 1000),
+		"wait_replicas":   r.readReplicaCount,
 		"wait_timeout":    duration(&r.replicas.timeout),
 	}, "redis", "sink")
 	switch {
@@ -80,8 +133,6 @@ func (r *relayConfig) read(v value) error {
 		return v.errorf("set exactly one of stream, list and channel")
 	case (stream == "") != (group == ""):
 		return v.errorf("a stream needs a group, and only a stream has one")
-	case r.replicas.timeout != 0 && r.replicas.count == 0:
-		return v.errorf("wait_timeout needs wait_replicas")
 	case stream != "":
 		r.Source = consumer.Stream(stream, group)
 	case list != "":
@@ -89,7 +140,7 @@ func (r *relayConfig) read(v value) error {
 	default:
 		r.Source = consumer.Channel(channel)
 	}
-	return nil
+	return r.takeReplicaOptions(v)
 }
 
 func (r *relayConfig) readRedis(v value) (err error) {
@@ -98,9 +149,6 @@ func (r *relayConfig) readRedis(v value) (err error) {
 	}
 	if r.redis, err = redisurl.Parse(ResolveURL(v.doc.dir, r.url)); err != nil {
 		return v.errorf("%w", err)
-	}
-	if len(r.redis.Extra) > 0 {
-		return v.errorf("a consumer's URL takes only connection options, and %.32q is not one", slices.Sorted(maps.Keys(r.redis.Extra))[0])
 	}
 	return nil
 }
@@ -112,6 +160,49 @@ func (r *relayConfig) readBackoff(v value) error {
 		return v.fields(backoffFields(r.Backoff))
 	}
 	return duration(&r.Backoff.BaseBackoff)(v)
+}
+
+// DeadLetterKey is a key in one Redis that holds dead letters.
+type DeadLetterKey struct {
+	Key     string
+	Redis   *redisurl.Config
+	Options []consumer.Option
+	// Configured is set if one of the file's consumers writes to it.
+	Configured bool
+}
+
+// DeadLetterKey finds the key that name stands for: a consumer's dead_letter, or
+// that of the consumer with this name in status. If all the consumers use one
+// Redis, any other name is a key there.
+func (c *Config) DeadLetterKey(name string) (DeadLetterKey, error) {
+	var found []*relayConfig
+	servers := map[string]bool{}
+	for _, r := range c.relays {
+		servers[r.redis.String()] = true
+		if r.DeadLetter == name || r.Source.String() == name {
+			found = append(found, r)
+		}
+	}
+	invalid := errcode.InvalidArgument.Errorf
+	if len(found) == 0 {
+		if len(servers) != 1 {
+			return DeadLetterKey{}, invalid("no consumer in the config has the dead_letter %.100q; give its config file in --config, or its Redis in --redis", name)
+		}
+		return DeadLetterKey{Key: name, Redis: c.relays[0].redis, Options: c.relays[0].options()}, nil
+	}
+	r := found[0]
+	differs := func(other *relayConfig) bool {
+		return other.DeadLetter != r.DeadLetter || other.redis.String() != r.redis.String()
+	}
+	switch {
+	case slices.ContainsFunc(found, differs):
+		return DeadLetterKey{}, invalid("%.100q stands for several dead-letter keys; give the key, and its Redis in --redis", name)
+	case r.DeadLetter == "":
+		return DeadLetterKey{}, invalid("the consumer %s has no dead_letter; for what it parked, run parsec dlq replay --sink %s", r.Source, r.sinkName)
+	case r.Source.Form() == "channel":
+		return DeadLetterKey{}, invalid("%q is a channel, which keeps no dead letters", r.DeadLetter)
+	}
+	return DeadLetterKey{Key: r.DeadLetter, Redis: r.redis, Options: r.options(), Configured: true}, nil
 }
 
 // Relay is one of the file's consumers.
@@ -155,10 +246,7 @@ func (rs *Relays) add(ctx context.Context, c *Config, r *relayConfig, p *parsec.
 	}
 	cfg.Queue = p.DLQ()
 	if rs.consumers[r.url] == nil {
-		opts := []consumer.Option{consumer.WithLogger(logger)}
-		if r.replicas.count > 0 {
-			opts = append(opts, consumer.WithReplicas(r.replicas.count, r.replicas.timeout))
-		}
+		opts := append(r.options(), consumer.WithLogger(logger))
 		client := r.redis.Client()
 		rs.clients, rs.consumers[r.url] = append(rs.clients, client), consumer.New(client, opts...)
 	}
