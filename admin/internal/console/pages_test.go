@@ -69,7 +69,7 @@ func TestOverviewOfManySinksReadsNoItems(t *testing.T) {
 	}
 
 	store.down.Store(true)
-	u.get("").want(http.StatusOK, "The store does not answer", "orders").without("the queue is empty")
+	u.get("").want(http.StatusOK, "The store cannot be used", "orders").without("the queue is empty")
 	for _, path := range []string{"causes", "items"} {
 		u.get(path).want(http.StatusServiceUnavailable, "connection refused").without("No dead letters")
 	}
