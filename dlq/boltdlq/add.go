@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/dlqrules"
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/ledger"
 )
 
 // maxTrimSlack bounds how far a queue grows past MaxLen. Trimming in bursts
@@ -44,10 +44,16 @@ func (s *Store) Add(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
 		a.size, a.largest = a.size+len(value)+rowOverhead, max(a.largest, len(value))
 	}
 	var ids []dlq.ID
-	err := s.update(ctx, &write{size: a.size, apply: func(t *tables) (err error) {
-		ids, err = a.apply(t)
-		return err
-	}})
+	add := func() error {
+		return s.update(ctx, &write{size: a.size, apply: func(t *tables) (err error) {
+			ids, err = a.apply(t)
+			return err
+		}})
+	}
+	err := add()
+	for o := s.file.outbox.Load(); o != nil && o.MakeRoom(ctx, err, a.size); {
+		err = add()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +68,7 @@ func (a *addition) apply(t *tables) ([]dlq.ID, error) {
 	var count int64
 	if q != nil {
 		count = q.count
-		last, known := decodeReceipt(t.table(writersTable).get(a.receiptKey(q)))
+		last, known := decodeLastAdd(t.table(writersTable).get(a.writerKey(q)))
 		if known && a.key.Seq == last.seq {
 			return last.ids, nil
 		}
@@ -92,10 +98,8 @@ func (a *addition) apply(t *tables) ([]dlq.ID, error) {
 		}
 	}
 	if q.count > before && a.key.Writer != "" {
-		t.pruneReceipts()
-		writers, k := t.table(writersTable), a.receiptKey(q)
-		writers.delete(k)
-		writers.put(k, receipt{t.now, a.key.Seq, ids}.encode())
+		t.forgetWriters()
+		t.table(writersTable).put(a.writerKey(q), lastAdd{t.now, a.key.Seq, ids}.encode())
 	}
 	if limit := a.retention.MaxLen; !failedReplay && limit > 0 && q.count-limit > min(limit/16, maxTrimSlack) {
 		q.trim(limit)
@@ -103,10 +107,10 @@ func (a *addition) apply(t *tables) ([]dlq.ID, error) {
 	return ids, nil
 }
 
-func (a *addition) receiptKey(q *queue) key { return append(q.key(), a.key.Writer...) }
+func (a *addition) writerKey(q *queue) key { return append(q.key(), a.key.Writer...) }
 
 func (q *queue) append(r newRecord) dlq.ID {
-	id := dlq.ID(ledger.Next(ledger.ID(q.last), q.number, q.wall.UnixMilli()))
+	id := dlq.ID(dlqrules.Next(dlqrules.ID(q.last), q.number, q.wall.UnixMilli()))
 	k := q.key().id(id)
 	if !r.lineage.IsZero() {
 		k = k.id(r.lineage)
@@ -120,21 +124,21 @@ func (q *queue) append(r newRecord) dlq.ID {
 
 // trim removes the oldest records, down to limit.
 func (q *queue) trim(limit int64) {
-	doomed := make([]row, 0, q.count-limit)
+	removed := make([]row, 0, q.count-limit)
 	for r := range q.after(dlq.ID{}) {
-		if doomed = append(doomed, r); len(doomed) == cap(doomed) {
+		if removed = append(removed, r); len(removed) == cap(removed) {
 			break
 		}
 	}
-	for _, r := range doomed {
+	for _, r := range removed {
 		q.remove(r)
 		q.trimmed++
 	}
 }
 
-// pruneReceipts forgets the writers that have had their time. It looks them
+// forgetWriters forgets the writers that are older than dlq.KeyLifetime. It looks them
 // over once in each such period, and keeps the period's number as the bucket's sequence.
-func (t *tables) pruneReceipts() {
+func (t *tables) forgetWriters() {
 	writers, period := t.table(writersTable), uint64(t.now/dlq.KeyLifetime)
 	if writers.bucket.Sequence() == period {
 		return
@@ -142,7 +146,7 @@ func (t *tables) pruneReceipts() {
 	writers.wrote(writers.bucket.SetSequence(period))
 	var stale [][]byte
 	for k, value := range writers.rows(nil, nil) {
-		if r, _ := decodeReceipt(writers.resolve(k, value)); t.now-r.at > dlq.KeyLifetime {
+		if r, _ := decodeLastAdd(writers.resolve(k, value)); t.now-r.at > dlq.KeyLifetime {
 			stale = append(stale, k)
 		}
 	}

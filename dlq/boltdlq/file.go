@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/parsec/parsec/internal/batch"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/kvoutbox"
 )
 
 const (
@@ -35,6 +35,13 @@ type file struct {
 	handles  atomic.Int64
 	writes   *batch.Group[write]
 	full     atomic.Bool // the last attempt to grow the file failed
+	damaged  atomic.Bool // the file is known to have a page that cannot be read
+	setAside atomic.Bool // the file has setAsideBucket
+	// commitTx is bbolt's Commit, which a test replaces to make a sync fail.
+	commitTx func(*bolt.Tx) error
+
+	loading sync.Mutex // held to load the outbox
+	outbox  atomic.Pointer[kvoutbox.Outbox]
 
 	// The store's clock reads epoch at the moment opened, and is monotonic.
 	// Each opening has a later epoch, which marks the leases given during it.
@@ -44,7 +51,7 @@ type file struct {
 	mu        sync.Mutex // held to commit or close; guards what follows
 	state     state
 	allocated int64 // bytes of the file that have disk behind them
-	unsynced  bool  // a commit failed, and may be visible without being durable
+	unsynced  bool  // a commit is visible, but its last sync failed
 }
 
 func newFile(db *bolt.DB, osFile *os.File) (*file, error) {
@@ -61,14 +68,24 @@ func newFile(db *bolt.DB, osFile *os.File) (*file, error) {
 	}
 	db.AllocSize = 0 // bbolt would grow the file by holes; see reserve
 	f := &file{path: path, db: db, os: osFile, pageSize: int64(db.Info().PageSize), allocated: diskBytes(info), opened: time.Now()}
+	f.commitTx = (*bolt.Tx).Commit
 	f.handles.Store(1)
 	f.writes = batch.New(maxWritesPerCommit, maxBytesPerCommit, f.flush)
 	return f, db.View(func(tx *bolt.Tx) error {
 		f.state = decodeState(tx.Bucket([]byte(metaBucket)).Get([]byte(stateKey)))
+		f.setAside.Store(tx.Bucket([]byte(setAsideBucket)) != nil)
 		// The wall clock tells how long the file was closed, unless it stepped back.
 		f.epoch = f.state.clock + max(1, time.Duration(f.opened.UnixNano()-f.state.wall))
 		return nil
 	})
+}
+
+// release gives up one handle, and closes the file if that was the last.
+func (f *file) release() error {
+	if f.handles.Add(-1) > 0 {
+		return nil
+	}
+	return f.close()
 }
 
 func (f *file) close() error {
@@ -92,27 +109,47 @@ type write struct {
 	err   error
 }
 
-// flush commits writes together or, if that fails, one by one, so that each
-// fails only for its own reasons.
+// update commits w, along with whatever else is waiting.
+func (f *file) update(ctx context.Context, w *write) error {
+	if err := f.writes.Do(ctx, w, w.size); err != nil {
+		return err
+	}
+	return w.err
+}
+
 func (f *file) flush(_ context.Context, writes []*write) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	err := f.applyAll(writes)
+	f.commitAll(writes)
+}
+
+// commitAll commits writes together or, if that fails, one by one, so that each
+// fails only for its own reasons.
+func (f *file) commitAll(writes []*write) {
+	visible, err := f.applyAll(writes)
+	if !visible && len(writes) == 1 && errors.Is(err, errDamaged) && f.rebuildMessages(writes[0].space) {
+		visible, err = f.applyAll(writes)
+	}
+	if visible && err != nil {
+		// Only the last sync failed, so the writes must not be applied again.
+		// Another commit makes them durable.
+		_, err = f.applyAll(nil)
+	}
 	if err == nil {
 		return
 	}
 	for _, w := range writes {
-		if len(writes) > 1 {
-			err = f.applyAll([]*write{w})
-		}
-		if err != nil {
+		if visible || len(writes) == 1 {
 			w.err = err
+		} else {
+			f.commitAll([]*write{w})
 		}
 	}
 }
 
-func (f *file) applyAll(writes []*write) error {
-	return f.transact(true, func(tx *txn) error {
+// applyAll also reports whether it committed changes that readers can see.
+func (f *file) applyAll(writes []*write) (visible bool, err error) {
+	err = f.transact(true, func(tx *txn) error {
 		for _, w := range writes {
 			w.err = w.apply(tx.tables(w.space))
 		}
@@ -120,9 +157,18 @@ func (f *file) applyAll(writes []*write) error {
 		if tx.err != nil || !tx.dirty && !f.unsynced {
 			return tx.err
 		}
-		return f.commit(tx, f.freePages() <= maxSavedFreelist)
+		// The list of free pages cannot be rebuilt from a damaged file.
+		err := f.commit(tx, f.freePages() <= maxSavedFreelist || f.damaged.Load() || f.setAside.Load())
+		visible = tx.visible
+		return err
 	})
+	return visible, err
 }
+
+// errUnsynced marks a failure that is no refusal, whatever its cause. That
+// includes any failure while an earlier commit is unsynced, since the call may
+// be a repeat of one that is in it.
+var errUnsynced = errors.New("a write may have been stored, but could not be synced")
 
 func (f *file) commit(tx *txn, saveFreelist bool) error {
 	next := state{clock: tx.now, wall: tx.wall.UnixNano(), largest: max(f.state.largest, tx.largest), freelistSaved: saveFreelist}
@@ -130,12 +176,22 @@ func (f *file) commit(tx *txn, saveFreelist bool) error {
 		return err
 	}
 	f.db.NoFreelistSync = !saveFreelist
-	f.unsynced = true
-	if err := tx.bolt.Commit(); err != nil {
-		return err
+	id := tx.bolt.ID()
+	err := f.commitTx(tx.bolt)
+	if tx.visible = err == nil || f.mayHaveCommitted(id); tx.visible {
+		f.state, f.unsynced = next, err != nil
 	}
-	f.state, f.unsynced = next, false
-	return nil
+	if err != nil && f.unsynced {
+		return fmt.Errorf("%w: %w", errUnsynced, err)
+	}
+	return err
+}
+
+// mayHaveCommitted is false only if the file is known to be older than the transaction id.
+func (f *file) mayHaveCommitted(id int) bool {
+	current := id
+	_ = f.view(func(tx *txn) { current = tx.bolt.ID() })
+	return current >= id
 }
 
 func (f *file) view(read func(*txn)) error {
@@ -163,7 +219,7 @@ func (f *file) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case isNoSpace(err):
+	case isNoSpace(err) && !errors.Is(err, errUnsynced):
 		return errcode.Overflow.Errorf("the disk of the bolt file %q is full (%w); free some space, or replay or discard some items", f.path, err)
 	case errors.Is(err, errDamaged):
 		return errcode.Unavailable.Errorf("the bolt file %q is damaged (%w); export what can be read, or restore a backup", f.path, err)
@@ -176,24 +232,21 @@ func (f *file) warnings() []string {
 	if f.full.Load() {
 		warnings = append(warnings, fmt.Sprintf("the disk of %q was full when new items last needed room; free some space, or replay or discard some items", f.path))
 	}
-	open, openErr := f.os.Stat()
-	named, namedErr := os.Stat(f.path)
-	if openErr == nil && (namedErr != nil || !os.SameFile(open, named)) {
+	if f.setAside.Load() {
+		warnings = append(warnings, fmt.Sprintf("%q had pages that cannot be read, and the messages in them are lost; check the disk, keep a copy of the file, and run parsec compact", f.path))
+	}
+	if f.damaged.Load() {
+		warnings = append(warnings, fmt.Sprintf("%q has pages that cannot be read; check the disk, and export what can be read or restore a backup", f.path))
+	}
+	if isReplaced(f.os, f.path) {
 		warnings = append(warnings, fmt.Sprintf("%q was deleted, moved or replaced while open; export the items before this process stops", f.path))
 	}
 	return warnings
 }
 
-var errDamaged = errors.New("a page cannot be read")
-
-// guard turns into errDamaged the panics and memory faults with which bbolt
-// meets a corrupt page.
-func guard(work func() error) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("%w: %v", errDamaged, cause)
-		}
-	}()
-	return work()
+// isReplaced reports whether path no longer names an open file.
+func isReplaced(file *os.File, path string) bool {
+	open, openErr := file.Stat()
+	named, namedErr := os.Stat(path)
+	return openErr == nil && (namedErr != nil || !os.SameFile(open, named))
 }

@@ -45,7 +45,10 @@ const (
 	leftByFirstLeases = 2
 )
 
-// spare makes sure of disk for size more bytes of leases or notes, with so many eighths of the headroom left over.
+// leftByReceipts is more than the whole headroom, so that receipts are refused before messages are.
+const leftByReceipts = 10
+
+// spare makes sure of disk for size more bytes of leases, notes or receipts, with so many eighths of the headroom left over.
 func (tx *txn) spare(size int, eighths int64) error {
 	end, used, headroom := tx.usage()
 	claimed := tx.claimed + 2*int64(size)

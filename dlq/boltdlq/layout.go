@@ -3,11 +3,13 @@ package boltdlq
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"iter"
 	"strconv"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/parsec/parsec/dlq"
 )
@@ -20,12 +22,13 @@ const (
 	stateKey   = "state"  // a state
 )
 
-// space is one of the two stores in a file. Each has its own bucket for each table.
+// space is one of the stores in a file. Each has its own bucket for each of its tables.
 type space string
 
 const (
-	dlqSpace    space = "dlq"
-	outboxSpace space = "outbox"
+	dlqSpace           space = "dlq"
+	format1OutboxSpace space = "outbox"
+	outboxSpace        space = "outbox2"
 )
 
 // The tables. In keys, numbers are big-endian: a sink's number has 4 bytes, a
@@ -36,7 +39,7 @@ const (
 const (
 	sinksTable   = iota // name, 0, sink → header
 	namesTable          // sink, name → nothing
-	writersTable        // sink, writer → receipt
+	writersTable        // sink, writer → lastAdd
 	recordsTable        // sink, id, root unless it is a first record → record
 	laterTable          // sink, root, id → nothing; for all but first records
 	leasesTable         // sink, root → lease
@@ -51,7 +54,7 @@ func bucketName(s space, table int) []byte {
 }
 
 func createBuckets(tx *bolt.Tx) error {
-	for _, s := range []space{dlqSpace, outboxSpace} {
+	for _, s := range []space{dlqSpace, format1OutboxSpace} {
 		for table := range tableCount {
 			if _, err := tx.CreateBucket(bucketName(s, table)); err != nil {
 				return err
@@ -95,6 +98,7 @@ type txn struct {
 
 	spaces  []*tables
 	dirty   bool
+	visible bool  // readers can see its commit, even if that failed
 	err     error // the first write that bbolt refused
 	claimed int64 // bytes that reserve has promised
 	largest int64 // the largest record added
@@ -145,19 +149,28 @@ type table struct {
 	bucket *bolt.Bucket
 }
 
-func (t *table) wrote(err error) {
-	t.tx.dirty = true
-	if t.tx.err == nil {
-		t.tx.err = err
+func (t *table) wrote(err error) { t.tx.wrote(err) }
+
+// wrote notes the result of a change.
+func (tx *txn) wrote(err error) {
+	tx.dirty = true
+	if tx.err == nil {
+		tx.err = err
 	}
 }
 
-// put stores a value. To replace one that may be long, delete it first.
+// put stores a value, in place of any that the key had.
 func (t *table) put(k, value []byte) {
 	if len(value) <= maxInline {
-		t.wrote(t.bucket.Put(k, value))
+		err := t.bucket.Put(k, value)
+		if errors.Is(err, bolterrors.ErrIncompatibleValue) { // the old value is long
+			t.delete(k)
+			err = t.bucket.Put(k, value)
+		}
+		t.wrote(err)
 		return
 	}
+	t.delete(k)
 	own, err := t.bucket.CreateBucket(k)
 	if err == nil {
 		err = own.Put([]byte(longKey), value)
@@ -197,6 +210,21 @@ func (t *table) rows(prefix, from []byte) iter.Seq2[[]byte, []byte] {
 		c := t.bucket.Cursor()
 		for k, value := c.Seek(from); k != nil && bytes.HasPrefix(k, prefix) && yield(k, value); {
 			k, value = c.Next()
+		}
+	}
+}
+
+// rowsBefore yields the rows below a key, last first. The transaction must not
+// have deleted from the table, since bbolt stops at a page that was emptied.
+func (t *table) rowsBefore(bound []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(k, value []byte) bool) {
+		c := t.bucket.Cursor()
+		start := c.Prev
+		if k, _ := c.Seek(bound); k == nil {
+			start = c.Last
+		}
+		for k, value := start(); k != nil && yield(k, value); {
+			k, value = c.Prev()
 		}
 	}
 }

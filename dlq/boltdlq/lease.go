@@ -182,9 +182,7 @@ func (q *queue) settle(holder string, change dlq.Change) bool {
 	l.Settle(change.Release, q.now, change.For)
 	q.saveLease(change.Lineage, old, l)
 	if change.Note != nil {
-		notes, k := q.table(notesTable), q.key().id(change.Lineage)
-		notes.delete(k)
-		notes.put(k, change.Note)
+		q.table(notesTable).put(q.key().id(change.Lineage), change.Note)
 	}
 	return true
 }

@@ -32,20 +32,26 @@ func openFile(ctx context.Context, path string, mustExist bool) (*file, error) {
 	}
 	o := opener{path: path, mustExist: mustExist, deadline: time.Now().Add(lockWait)}
 	f, err := o.open(ctx)
+	return f, o.explain(ctx, err)
+}
+
+// explain gives an error of opening its code, and says what to do.
+func (o opener) explain(ctx context.Context, err error) error {
+	path := o.path
 	switch {
 	case err == nil || errcode.Of(err) != "" || errors.Is(err, ctx.Err()):
-		return f, err
+		return err
 	case errors.Is(err, bolterrors.ErrTimeout):
-		return nil, errcode.Unavailable.Errorf("the bolt file %q is locked: another process has it open, and only one can; if that is parsec serve, go through it with --server", path)
+		return errcode.Unavailable.Errorf("the bolt file %q is locked: another process has it open, and only one can; if that is parsec serve, go through it with --server", path)
 	case isNoSpace(err):
-		return nil, errcode.Overflow.Errorf("cannot create the bolt file %q: %w; free some disk space", path, err)
+		return errcode.Overflow.Errorf("cannot create the bolt file %q: %w; free some disk space", path, err)
 	case errors.Is(err, fs.ErrNotExist):
-		return nil, errcode.ConfigInvalid.Errorf("cannot create the bolt file %q: its directory does not exist; check the path, or make the directory", path)
+		return errcode.ConfigInvalid.Errorf("cannot create the bolt file %q: its directory does not exist; check the path, or make the directory", path)
 	}
 	if _, fromSystem := errors.AsType[*fs.PathError](err); fromSystem {
-		return nil, errcode.ConfigInvalid.Errorf("cannot open the bolt file %q: %w", path, err)
+		return errcode.ConfigInvalid.Errorf("cannot open the bolt file %q: %w", path, err)
 	}
-	return nil, o.refuse(err)
+	return o.refuse(err)
 }
 
 type opener struct {
@@ -62,7 +68,8 @@ func (o opener) absent() error {
 	return errcode.ConfigInvalid.Errorf("%w at %q; check the path", errcode.NoStore, o.path)
 }
 
-func (o opener) open(ctx context.Context) (*file, error) {
+// prepare checks what is at the path, or creates a store there.
+func (o opener) prepare(ctx context.Context) error {
 	info, err := os.Stat(o.path)
 	missing := errors.Is(err, fs.ErrNotExist)
 	switch {
@@ -76,7 +83,11 @@ func (o opener) open(ctx context.Context) (*file, error) {
 	case missing:
 		err = o.create(ctx)
 	}
-	if err != nil {
+	return err
+}
+
+func (o opener) open(ctx context.Context) (*file, error) {
+	if err := o.prepare(ctx); err != nil {
 		return nil, err
 	}
 	f, err := o.openForWriting(ctx)
@@ -217,6 +228,10 @@ func (o opener) lock(ctx context.Context, readOnly bool) (db *bolt.DB, osFile *o
 		})
 		if errors.Is(err, errDamaged) {
 			abandon(osFile)
+		}
+		if err == nil && isReplaced(osFile, o.path) {
+			// Compact replaced the file between its being opened and locked.
+			db, err = nil, errors.Join(bolterrors.ErrTimeout, db.Close())
 		}
 		if !errors.Is(err, bolterrors.ErrTimeout) || time.Now().After(o.deadline) {
 			return db, osFile, err

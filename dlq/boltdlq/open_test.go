@@ -17,6 +17,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/kv"
 )
 
 // edit changes a file as another program would.
@@ -182,13 +183,13 @@ func FuzzDecode(f *testing.F) {
 	f.Add(value[:len(value)-4])
 	f.Add([]byte{2, 2, 0xfe, 0xff, 0xff, 0xff, 0x0f})
 	f.Fuzz(func(t *testing.T, fields []byte) {
-		// Sealing gets the input past the checksum.
-		for _, value := range [][]byte{fields, encoder(bytes.Clone(fields)).seal()} {
+		// The second value has a valid checksum.
+		for _, value := range [][]byte{fields, kv.Encoder(nil).FinishWith(fields)} {
 			decodeState(value)
 			decodeHeader(value)
 			decodeLease(value)
-			if r, _ := decodeReceipt(value); len(r.ids) > dlq.MaxBatch {
-				t.Fatalf("a receipt of %d ids", len(r.ids))
+			if r, _ := decodeLastAdd(value); len(r.ids) > dlq.MaxBatch {
+				t.Fatalf("a result of %d ids", len(r.ids))
 			}
 			r := decodeRecord(value)
 			if reflect.DeepEqual(r, dlq.Record{Data: value}) {

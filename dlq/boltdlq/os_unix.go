@@ -4,7 +4,9 @@ package boltdlq
 
 import (
 	"errors"
+	"io"
 	"os"
+	"path/filepath"
 	"syscall"
 )
 
@@ -36,4 +38,27 @@ func syncDirectory(path string) error {
 func abandon(f *os.File) {
 	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_UN)
 	_ = f.Close()
+}
+
+// copyOwner gives a file the owner and group of another.
+func copyOwner(file *os.File, from os.FileInfo) error {
+	stat := from.Sys().(*syscall.Stat_t)
+	return file.Chown(int(stat.Uid), int(stat.Gid))
+}
+
+// replace renames temp to path, while the old file is still locked.
+func replace(temp, path string, old *os.File, _ io.Closer) error {
+	if err := os.Rename(temp, path); err != nil {
+		return err
+	}
+	if err := syncDirectory(filepath.Dir(path)); err != nil {
+		return err
+	}
+	// A program that has opened the old file and is waiting for its lock must not
+	// write to it. bbolt refuses a file of one byte, but would adopt an empty one.
+	info, err := old.Stat()
+	if err == nil && info.Sys().(*syscall.Stat_t).Nlink == 0 {
+		err = old.Truncate(1)
+	}
+	return err
 }

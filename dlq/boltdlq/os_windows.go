@@ -1,6 +1,7 @@
 package boltdlq
 
 import (
+	"io"
 	"os"
 	"syscall"
 )
@@ -18,3 +19,15 @@ func syncDirectory(string) error { return nil }
 
 // abandon lets go of a file that bbolt panicked while opening.
 func abandon(f *os.File) { _ = f.Close() }
+
+// copyOwner does nothing: a new file takes its permissions from its directory.
+func copyOwner(*os.File, os.FileInfo) error { return nil }
+
+// replace renames temp to path. Windows refuses that while any process has the
+// old file open, so the lock is given up first.
+func replace(temp, path string, _ *os.File, lock io.Closer) error {
+	if err := lock.Close(); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}

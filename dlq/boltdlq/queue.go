@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/ledger"
+	"github.com/parsec/parsec/internal/dlqrules"
 )
 
 // queue is one sink's records and lineages, within a transaction.
@@ -38,10 +38,24 @@ func (t *tables) queue(name string) *queue {
 	return q
 }
 
-// recount rebuilds what it can of a damaged header.
+// sinkNames yields the sinks that have a queue, in order.
+func (t *tables) sinkNames() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for k := range t.table(sinksTable).rows(nil, nil) {
+			if name, _, _ := bytes.Cut(k, []byte{0}); !yield(string(name)) {
+				return
+			}
+		}
+	}
+}
+
+// recount rebuilds the count and the newest id from the records.
 func (q *queue) recount() {
+	q.count = 0
 	for r := range q.after(dlq.ID{}) {
-		q.count, q.last = q.count+1, r.id
+		if q.count++; r.id.Compare(q.last) > 0 {
+			q.last = r.id
+		}
 	}
 }
 
@@ -55,7 +69,7 @@ func (t *tables) queueNumbered(number int64) *queue {
 
 func (t *tables) createQueue(name string) *queue {
 	names := t.table(namesTable)
-	q := &queue{tables: t, header: header{hourly: ledger.Hourly{}}, name: name, changed: true}
+	q := &queue{tables: t, header: header{hourly: dlqrules.Hourly{}}, name: name, changed: true}
 	if k, _ := names.bucket.Cursor().Last(); k != nil {
 		q.number = int64(binary.BigEndian.Uint32(k)) + 1
 	}
@@ -68,8 +82,8 @@ func (tx *txn) saveQueues() {
 	for _, t := range tx.spaces {
 		for _, q := range t.queues {
 			if q.changed {
-				// A Lease that finds nothing saves nothing, so the frontier is kept tight here.
-				q.fresh()
+				// A Lease that finds nothing saves nothing, so the frontier is moved up here.
+				tx.file.tolerateDamage(func() { q.fresh() })
 				t.table(sinksTable).put(append([]byte(q.name+"\x00"), q.key()...), q.encode())
 			}
 		}
@@ -121,25 +135,17 @@ func (q *queue) before(id dlq.ID) iter.Seq[row] {
 		id = dlq.ID{MS: math.MaxInt64}
 	}
 	return func(yield func(row) bool) {
-		c, bound := q.table(recordsTable).bucket.Cursor(), q.key().id(id)
-		start := c.Prev
-		if k, _ := c.Seek(bound); k == nil {
-			start = c.Last
-		}
-		for k, value := start(); bytes.HasPrefix(k, bound[:sinkLen]) && yield(newRow(k, value)); {
-			k, value = c.Prev()
+		for k, value := range q.table(recordsTable).rowsBefore(q.key().id(id)) {
+			if !bytes.HasPrefix(k, q.key()) || !yield(newRow(k, value)) {
+				return
+			}
 		}
 	}
 }
 
-// peek decodes a record without copying its Data.
-func (q *queue) peek(r row) dlq.Record {
-	return decodeRecord(q.table(recordsTable).resolve(r.key, r.value))
-}
-
 // read returns a record that outlives the transaction.
 func (q *queue) read(r row, withNote bool) dlq.Record {
-	record := q.peek(r)
+	record := decodeRecord(q.table(recordsTable).resolve(r.key, r.value))
 	record.ID, record.Sink, record.Lineage, record.Data = r.id, q.name, r.lineage, bytes.Clone(record.Data)
 	if withNote {
 		record.Note = q.note(r.root())
@@ -190,9 +196,10 @@ func (q *queue) remove(r row) {
 
 func (q *queue) stats() dlq.SinkStats {
 	stats := dlq.SinkStats{Name: q.name, Count: q.count, Trimmed: q.trimmed, Hourly: q.hourly}
-	for r := range q.after(dlq.ID{}) {
-		stats.Oldest = q.peek(r).At
-		break
-	}
+	q.file.tolerateDamage(func() {
+		if k, value := q.table(recordsTable).first(q.key()); k != nil {
+			stats.Oldest = recordTime(q.table(recordsTable).resolve(k, value))
+		}
+	})
 	return stats
 }

@@ -1,16 +1,15 @@
-// Package boltdlq is a dlq.Store in one bbolt file. Every write is synced
-// before it returns. One process at a time can have the file open.
+// Package boltdlq is a dlq.Store and an outbox in one bbolt file. Every write is
+// synced before it returns. One process at a time can have the file open.
 package boltdlq
 
 import (
-	"bytes"
 	"context"
 	"slices"
 	"sync/atomic"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/dlqrules"
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/ledger"
 )
 
 // Store is a dlq.Store in a bbolt file.
@@ -49,19 +48,19 @@ func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}
-	if s.space == outboxSpace {
+	if s.space == format1OutboxSpace {
 		return nil, errcode.ConfigInvalid.Errorf("%s is an outbox, and has none of its own", s.location())
 	}
 	s.file.handles.Add(1)
-	return &Store{file: s.file, space: outboxSpace, retention: dlq.Retention{Capacity: s.retention.Capacity}}, nil
+	return &Store{file: s.file, space: format1OutboxSpace, retention: dlq.Retention{Capacity: s.retention.Capacity}}, nil
 }
 
 // Close implements dlq.Store.
 func (s *Store) Close() error {
-	if s.closed.Swap(true) || s.file.handles.Add(-1) > 0 {
+	if s.closed.Swap(true) {
 		return nil
 	}
-	return s.file.close()
+	return s.file.release()
 }
 
 func (s *Store) ready(ctx context.Context) error {
@@ -72,7 +71,7 @@ func (s *Store) ready(ctx context.Context) error {
 }
 
 func (s *Store) location() string {
-	if s.space == outboxSpace {
+	if s.space == format1OutboxSpace {
 		return "bolt:" + s.file.path + " (outbox)"
 	}
 	return "bolt:" + s.file.path
@@ -86,16 +85,12 @@ func (s *Store) view(ctx context.Context, read func(*tables)) error {
 	return s.file.view(func(tx *txn) { read(tx.tables(s.space)) })
 }
 
-// update commits w, along with whatever else is waiting.
 func (s *Store) update(ctx context.Context, w *write) error {
 	if err := s.ready(ctx); err != nil {
 		return err
 	}
 	w.space = s.space
-	if err := s.file.writes.Do(ctx, w, w.size); err != nil {
-		return err
-	}
-	return w.err
+	return s.file.update(ctx, w)
 }
 
 // Get implements dlq.Store.
@@ -103,7 +98,7 @@ func (s *Store) Get(ctx context.Context, ids []dlq.ID) ([]dlq.Entry, error) {
 	entries := make([]dlq.Entry, 0, len(ids))
 	err := s.view(ctx, func(t *tables) {
 		for _, id := range ids {
-			if q := t.queueNumbered(ledger.ID(id).Sink()); q != nil {
+			if q := t.queueNumbered(dlqrules.ID(id).Sink()); q != nil {
 				if r, found := q.find(id); found {
 					entries = append(entries, dlq.Entry{Record: q.read(r, true), Members: q.members(r.root())})
 				}
@@ -154,11 +149,11 @@ func (s *Store) Remove(ctx context.Context, req dlq.RemoveRequest) error {
 		if q == nil {
 			return nil
 		}
-		doomed := slices.Clip(ids)
+		removed := slices.Clip(ids)
 		for _, root := range roots {
-			doomed = append(doomed, q.members(root)...)
+			removed = append(removed, q.members(root)...)
 		}
-		for _, id := range doomed {
+		for _, id := range removed {
 			if r, found := q.find(id); found {
 				q.remove(r)
 			}
@@ -177,9 +172,8 @@ func (s *Store) Stat(ctx context.Context, sink string) (dlq.Stats, error) {
 			}
 			return
 		}
-		for key := range t.table(sinksTable).rows(nil, nil) {
-			name, _, _ := bytes.Cut(key, []byte{0})
-			stats.Sinks = append(stats.Sinks, t.queue(string(name)).stats())
+		for name := range t.sinkNames() {
+			stats.Sinks = append(stats.Sinks, t.queue(name).stats())
 		}
 		stats.Warnings = s.file.warnings()
 	})

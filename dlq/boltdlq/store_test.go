@@ -260,13 +260,13 @@ func TestTrimmingAndRemovalLeaveNoKey(t *testing.T) {
 	}
 }
 
-func TestReceiptsArePruned(t *testing.T) {
+func TestWritersAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, newPath(t))
 		for minute := range 45 {
 			add(s, strconv.Itoa(minute), records(1, 1))
 			if n := rowCount(s, writersTable); n <= min(minute, 10) || n > 21 {
-				t.Fatalf("after %d minutes of one writer a minute, %d receipts", minute, n)
+				t.Fatalf("after %d minutes of one writer a minute, %d writers", minute, n)
 			}
 			time.Sleep(time.Minute)
 		}

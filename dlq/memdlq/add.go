@@ -13,8 +13,8 @@ import (
 // writer is one writer on one sink.
 type writer struct{ sink, name string }
 
-// receipt is the result of a writer's last Add.
-type receipt struct {
+// lastAdd is the result of a writer's last Add.
+type lastAdd struct {
 	seq int64
 	ids []dlq.ID
 	at  time.Duration
@@ -31,12 +31,12 @@ func (s *Store) Add(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
 	defer d.mu.Unlock()
 
 	who := writer{req.Sink, req.Key.Writer}
-	last, known := d.receipts[who]
+	last, known := d.writers[who]
 	if known && req.Key.Seq < last.seq {
 		return nil, errcode.Unavailable.Errorf("write %d to sink %q arrived after write %d, and was dropped", req.Key.Seq, req.Sink, last.seq)
 	}
 	if !known || req.Key.Seq > last.seq {
-		last = receipt{seq: req.Key.Seq, ids: d.add(req, retention)}
+		last = lastAdd{seq: req.Key.Seq, ids: d.add(req, retention)}
 	}
 	d.remember(who, last)
 	if len(last.ids) < len(req.Records) {
@@ -71,15 +71,15 @@ func (d *data) add(req dlq.AddRequest, retention dlq.Retention) []dlq.ID {
 	return ids
 }
 
-// remember keeps a receipt, and now and then drops those that have had their time.
-func (d *data) remember(who writer, r receipt) {
+// remember keeps a result, and now and then drops those that are older than dlq.KeyLifetime.
+func (d *data) remember(who writer, r lastAdd) {
 	now := d.now()
 	if now-d.swept > dlq.KeyLifetime {
-		maps.DeleteFunc(d.receipts, func(_ writer, old receipt) bool { return now-old.at > dlq.KeyLifetime })
+		maps.DeleteFunc(d.writers, func(_ writer, old lastAdd) bool { return now-old.at > dlq.KeyLifetime })
 		d.swept = now
 	}
 	if who.name != "" && len(r.ids) > 0 {
 		r.at = now
-		d.receipts[who] = r
+		d.writers[who] = r
 	}
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/ledger"
+	"github.com/parsec/parsec/internal/dlqrules"
 )
 
 // Lease implements dlq.Store.
@@ -126,7 +126,7 @@ func (q *queue) lease(root dlq.ID) *lease {
 }
 
 type lease struct {
-	ledger.Lease
+	dlqrules.Lease
 	root  dlq.ID
 	note  []byte
 	index int // in the schedule

@@ -7,17 +7,17 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/ledger"
+	"github.com/parsec/parsec/internal/dlqrules"
 )
 
 // queue is one sink's records and lineages.
 type queue struct {
 	name    string
 	number  int64
-	last    ledger.ID
+	last    dlqrules.ID
 	log     log
 	trimmed int64
-	hourly  ledger.Hourly
+	hourly  dlqrules.Hourly
 
 	// later lists, for each lineage that has any, its records other than the first.
 	later map[dlq.ID][]dlq.ID
@@ -32,14 +32,14 @@ func newQueue(name string, number int64) *queue {
 	return &queue{
 		name:   name,
 		number: number,
-		hourly: ledger.Hourly{},
+		hourly: dlqrules.Hourly{},
 		later:  map[dlq.ID][]dlq.ID{},
 		leases: map[dlq.ID]*lease{},
 	}
 }
 
 func (q *queue) append(r dlq.Record, now time.Time) dlq.ID {
-	q.last = ledger.Next(q.last, q.number, now.UnixMilli())
+	q.last = dlqrules.Next(q.last, q.number, now.UnixMilli())
 	r.ID, r.Sink, r.Data, r.Note = dlq.ID(q.last), q.name, bytes.Clone(r.Data), nil
 	q.log.append(&r)
 	q.hourly.Count(r.At, now)

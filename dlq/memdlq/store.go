@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/dlqrules"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/kvoutbox"
-	"github.com/parsec/parsec/internal/ledger"
 )
 
 // Store is a dlq.Store in memory.
@@ -35,8 +35,8 @@ type data struct {
 	mu       sync.RWMutex
 	byName   map[string]*queue
 	byNumber []*queue
-	receipts map[writer]receipt
-	swept    time.Duration // when receipts were last pruned
+	writers  map[writer]lastAdd
+	swept    time.Duration // when writers were last pruned
 
 	outbox        *kvoutbox.Outbox
 	format1Outbox *data
@@ -61,7 +61,7 @@ func newData(location string) *data {
 		location: location,
 		started:  time.Now(),
 		byName:   map[string]*queue{},
-		receipts: map[writer]receipt{},
+		writers:  map[writer]lastAdd{},
 	}
 }
 
@@ -112,7 +112,7 @@ func (s *Store) Get(ctx context.Context, ids []dlq.ID) ([]dlq.Entry, error) {
 	defer d.mu.RUnlock()
 	entries := make([]dlq.Entry, 0, len(ids))
 	for _, id := range ids {
-		if n := ledger.ID(id).Sink(); n >= 0 && n < int64(len(d.byNumber)) {
+		if n := dlqrules.ID(id).Sink(); n >= 0 && n < int64(len(d.byNumber)) {
 			q := d.byNumber[n]
 			if r := q.log.find(id); r != nil {
 				entries = append(entries, q.entry(r))

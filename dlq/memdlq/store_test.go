@@ -103,13 +103,13 @@ func TestTrimmingAndRemovalLeaveNothing(t *testing.T) {
 	}
 }
 
-func TestReceiptsArePruned(t *testing.T) {
+func TestWritersAreForgotten(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := must(New())
 		for minute := range 100 {
 			add(s, strconv.Itoa(minute), make([]dlq.Record, 1))
-			if n := len(s.data.Load().receipts); n <= min(minute, 10) || n > 22 {
-				t.Fatalf("after %d minutes of one writer a minute, %d receipts", minute, n)
+			if n := len(s.data.Load().writers); n <= min(minute, 10) || n > 22 {
+				t.Fatalf("after %d minutes of one writer a minute, %d writers", minute, n)
 			}
 			time.Sleep(time.Minute)
 		}

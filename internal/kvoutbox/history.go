@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 
+	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/kv"
 	"github.com/parsec/parsec/outbox"
 )
@@ -113,9 +114,12 @@ func (tx *txn) trimHistory(keep outbox.Keep) bool {
 	return len(ids) > 0
 }
 
-// shrinkHistory drops the oldest receipts, to make room for size bytes of
-// messages. It reports whether there were any.
-func (o *Outbox) shrinkHistory(ctx context.Context, size int) bool {
+// MakeRoom drops the oldest receipts if size bytes of messages were refused
+// because the storage is full. It reports whether to try them again.
+func (o *Outbox) MakeRoom(ctx context.Context, refusal error, size int) bool {
+	if errcode.Of(refusal) != errcode.Overflow {
+		return false
+	}
 	var dropped bool
 	err := o.update(ctx, 0, func(tx *txn) error {
 		held := tx.state.historyBytes

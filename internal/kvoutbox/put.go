@@ -35,8 +35,7 @@ func (s *store) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.PutRes
 		if err == nil {
 			return results, nil
 		}
-		// Receipts give way before a message is refused.
-		if errcode.Of(err) != errcode.Overflow || !s.shrinkHistory(ctx, p.size) {
+		if !s.MakeRoom(ctx, err, p.size) {
 			return nil, err
 		}
 	}

@@ -1,7 +1,7 @@
-// Package ledger holds the bookkeeping rules of the stores that run inside one
+// Package dlqrules holds the bookkeeping rules of the stores that run inside one
 // process: how ids are numbered, how a lease changes hands, and which hours are
 // counted. It keeps no data of its own.
-package ledger
+package dlqrules
 
 import (
 	"maps"
