@@ -1,5 +1,6 @@
-// Package redisdlq is a [dlq.Store] on Redis 7.0 or later: one server, a master
-// watched by Sentinel, or a Cluster. Any number of processes may share it.
+// Package redisdlq is a [dlq.Store], with an outbox beside it, on Redis 7.0 or
+// later: one server, a master watched by Sentinel, or a Cluster. Any number of
+// processes may share it.
 //
 // Each sink's items are the entries of the stream "parsec:dlq:<sink>", and an
 // item's id is its entry's id. What survives a crash depends on the server's

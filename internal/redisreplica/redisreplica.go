@@ -15,6 +15,8 @@ import (
 const (
 	// countLifetime is how long a master that had no replicas is taken to have none.
 	countLifetime = 100 * time.Millisecond
+	// firstWait is how long a write waits before it looks whether a replica has left.
+	firstWait = 100 * time.Millisecond
 	// refusalLifetime is how long a master that refused INFO is not asked again.
 	refusalLifetime = time.Minute
 )
@@ -26,8 +28,8 @@ type Policy struct {
 	// INFO is taken to have none.
 	Count int
 	Fixed bool
-	// Timeout is how long they have, at least a millisecond. Unless Fixed is set,
-	// it is shortened to fit the client's read timeout.
+	// Timeout is how long they have, at least a millisecond. If Fixed is set, it
+	// must be below the client's read timeout.
 	Timeout time.Duration
 }
 
@@ -51,7 +53,7 @@ func NewWriter(policy Policy) *Writer {
 }
 
 // Write sends write and the commands beside it, and waits for replicas, in one
-// round trip unless the master has gained a replica since the last. It returns
+// round trip unless one is slow, or new since the last write. It returns
 // the error of write, or else says that too few replicas confirmed it; the write
 // is then on the master. The commands beside it keep their own errors.
 //
@@ -59,12 +61,45 @@ func NewWriter(policy Policy) *Writer {
 // that is being repeated must change something even though its work is done.
 // On a Cluster, master is the client that MasterForKey returns.
 func (w *Writer) Write(ctx context.Context, master *redis.Client, write redis.Cmder, beside ...redis.Cmder) error {
-	wanted, timeout, ask := w.plan(master.Options())
+	if w.policy.Fixed {
+		confirmed, _, err := send(ctx, master, write, beside, w.policy.Count, w.policy.Timeout, false)
+		if err == nil && confirmed < w.policy.Count {
+			err = tooFew(confirmed, w.policy.Count, w.policy.Timeout)
+		}
+		return err
+	}
+
+	addr, began := master.Options().Addr, time.Now()
+	w.mu.Lock()
+	known := w.counts[addr]
+	w.mu.Unlock()
+	ask := known.replicas > 0 || began.After(known.expires)
+	confirmed, info, err := send(ctx, master, write, beside, known.replicas, min(w.policy.Timeout, firstWait), ask)
+	if err != nil {
+		if _, answered := errors.AsType[redis.Error](err); !answered {
+			w.remember(addr, count{}) // the wait may have been for a replica that has left
+		}
+		return err
+	}
+	if !ask {
+		return nil
+	}
+	state, err := w.learn(addr, info)
+	if err != nil {
+		return waitFailed(err)
+	}
+	if confirmed >= len(state.replicas) {
+		return nil
+	}
+	return w.awaitOffset(ctx, master, state, began.Add(w.policy.Timeout))
+}
+
+// send makes the round trip: the commands, WAIT if any replicas are wanted, and INFO if ask is set.
+func send(ctx context.Context, master *redis.Client, write redis.Cmder, beside []redis.Cmder, wanted int, timeout time.Duration, ask bool) (confirmed int, info *redis.StringCmd, err error) {
 	pipe := master.Pipeline()
 	_ = pipe.Process(ctx, write) // only queues
 	_ = pipe.BatchProcess(ctx, beside...)
 	var wait *redis.Cmd
-	var info *redis.StringCmd
 	if wanted > 0 {
 		wait = pipe.Do(ctx, "wait", wanted, timeout.Milliseconds())
 	}
@@ -72,46 +107,19 @@ func (w *Writer) Write(ctx context.Context, master *redis.Client, write redis.Cm
 		info = pipe.Info(ctx, "replication")
 	}
 	_, _ = pipe.Exec(ctx) // each command keeps its error
-	if write.Err() != nil {
-		return write.Err()
+	if write.Err() != nil || wait == nil {
+		return 0, info, write.Err()
 	}
-
-	confirmed := 0
-	if wait != nil {
-		var err error
-		if confirmed, err = wait.Int(); err != nil {
-			return waitFailed(err)
-		}
+	if confirmed, err = wait.Int(); err != nil {
+		return 0, nil, waitFailed(err)
 	}
-	if info != nil {
-		state, err := w.learn(master.Options().Addr, info)
-		if err != nil {
-			return waitFailed(err)
-		}
-		if len(state.replicas) > wanted {
-			return w.awaitOffset(ctx, master, state, timeout)
-		}
-		wanted = len(state.replicas) // one that has left is not waited for
-	}
-	if confirmed < wanted {
-		return tooFew(confirmed, wanted, timeout)
-	}
-	return nil
+	return confirmed, info, nil
 }
 
-// plan says how many replicas to wait for, for how long, and whether to count them again.
-func (w *Writer) plan(master *redis.Options) (wanted int, timeout time.Duration, ask bool) {
-	timeout = w.policy.Timeout
-	if w.policy.Fixed {
-		return w.policy.Count, timeout, false
-	}
-	if master.ReadTimeout > 0 && timeout >= master.ReadTimeout {
-		timeout = max(master.ReadTimeout/2, time.Millisecond)
-	}
+func (w *Writer) remember(addr string, c count) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	known := w.counts[master.Addr]
-	return known.replicas, timeout, known.replicas > 0 || time.Now().After(known.expires)
+	w.counts[addr] = c
 }
 
 // learn reads a master's answer to INFO, and remembers how many replicas it has.
@@ -126,24 +134,21 @@ func (w *Writer) learn(addr string, info *redis.StringCmd) (replication, error) 
 	if state.demoted {
 		return replication{}, errors.New("the server has become a replica")
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.counts[addr] = count{len(state.replicas), time.Now().Add(lifetime)}
+	w.remember(addr, count{len(state.replicas), time.Now().Add(lifetime)})
 	return state, nil
 }
 
-// awaitOffset waits for replicas that were unknown when a write was sent. The
+// awaitOffset waits for the replicas that a write's own WAIT did not count. The
 // write's connection has gone back to the pool, and WAIT on another would not
 // cover it, so this compares the replicas' offsets with the master's at the time.
-func (w *Writer) awaitOffset(ctx context.Context, master *redis.Client, written replication, timeout time.Duration) error {
-	deadline := time.Now().Add(timeout)
+func (w *Writer) awaitOffset(ctx context.Context, master *redis.Client, written replication, deadline time.Time) error {
 	for state := written; ; {
 		confirmed := state.reached(written.offset)
 		if confirmed == len(state.replicas) {
 			return nil
 		}
 		if time.Now().After(deadline) {
-			return tooFew(confirmed, len(state.replicas), timeout)
+			return tooFew(confirmed, len(state.replicas), w.policy.Timeout)
 		}
 		// A WAIT that cannot succeed makes the replicas report their offsets, and pauses this loop.
 		pipe := master.Pipeline()

@@ -1,6 +1,7 @@
 package redisreplica
 
 import (
+	"context"
 	"net"
 	"strings"
 	"testing"
@@ -69,7 +70,12 @@ func TestWritesFollowTheConnectedReplicas(t *testing.T) {
 
 	second.Kill()
 	until(connected(0))
-	succeed(hasty)
+	// This writer last saw one replica, and would wait longer than the caller does.
+	brief, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := patient.Write(brief, master, redis.NewIntCmd(ctx, "incr", "n")); err != nil {
+		t.Errorf("after the replica left: %v", err)
+	}
 	if _, err := write(NewWriter(Policy{Fixed: true, Count: 1, Timeout: time.Millisecond})); err == nil {
 		t.Error("a fixed count was met with no replica")
 	}
