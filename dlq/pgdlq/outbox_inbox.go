@@ -58,7 +58,8 @@ type arrivalCursor struct {
 // AddTx implements TxOutbox.
 func (o *outboxStore) AddTx(ctx context.Context, tx pgx.Tx, a outbox.Arrival) error {
 	return o.addArrival(ctx, a, func(statement string, args ...any) error {
-		_, err := tx.Exec(ctx, statement, args...)
+		// This mode prepares nothing, so it works behind any PgBouncer.
+		_, err := tx.Exec(ctx, statement, append([]any{pgx.QueryExecModeExec}, args...)...)
 		return err
 	})
 }
