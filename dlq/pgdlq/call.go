@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -25,6 +26,13 @@ func encode(types *pgtype.Map, args []arg) (oids []uint32, values [][]byte, err 
 	buf := make([]byte, 0, 1024)
 	for i, a := range args {
 		oids[i] = a.oid
+		if bodies, ok := a.value.(pgtype.FlatArray[[]byte]); ok { // growing by steps would copy them many times
+			size := 32
+			for _, body := range bodies {
+				size += 4 + len(body)
+			}
+			buf = slices.Grow(buf, size)
+		}
 		if values[i], err = types.Encode(a.oid, pgtype.BinaryFormatCode, a.value, buf); err != nil {
 			return nil, nil, err
 		}

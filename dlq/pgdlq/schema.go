@@ -33,8 +33,10 @@ func SQL(schemaName string) (string, error) {
 	script := "-- Parsec's dead-letter queue and outbox. Grants on an older store carry over. For\n" +
 		"-- a new one, run the next two lines afterwards, with Parsec's role in place of app:\n" +
 		"-- GRANT USAGE ON SCHEMA " + both + " TO app;\n" +
-		"-- GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA " + both + " TO app;\n"
-	for _, each := range []layout{dlqLayout(s), dlqLayout(s.outbox()), outboxLayout(s.outbox())} {
+		"-- GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA " + both + " TO app;\n" +
+		"-- A role that only enqueues needs USAGE on the second schema, and:\n" +
+		"-- GRANT EXECUTE ON FUNCTION " + s.outbox().quoted() + ".enqueue, " + s.outbox().quoted() + ".enqueue_bytes TO app;\n"
+	for _, each := range []layout{dlqLayout(s), outboxLayout(s.outbox()), dlqLayout(s.outbox())} {
 		migration, err := each.migration()
 		if err != nil {
 			return "", err

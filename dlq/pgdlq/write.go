@@ -90,7 +90,7 @@ func (s *Store) addArgs(req dlq.AddRequest) ([]arg, error) {
 		{pgtype.TextArrayOID, reasons},
 		{pgtype.TextArrayOID, errorTexts},
 		{pgtype.Int8ArrayOID, lineages},
-		{pgtype.ByteaArrayOID, data},
+		{pgtype.ByteaArrayOID, pgtype.FlatArray[[]byte](data)},
 	}, nil
 }
 

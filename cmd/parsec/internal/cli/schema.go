@@ -12,7 +12,7 @@ func (a *app) schemaCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "schema",
 		Short:   "Print the SQL that creates or upgrades a Postgres store",
-		Long:    "Print the SQL that creates or upgrades a Postgres store, for a database where Parsec\nmay not create tables itself. It is safe to run again.",
+		Long:    "Print the SQL that creates or upgrades a Postgres store, for a database where Parsec\nmay not create tables itself. Grants on an older store carry over to the new tables.\nIt is safe to run again.",
 		Example: "  parsec dlq schema | psql shop\n  parsec dlq schema --schema billing",
 		Args:    arguments(0, 0, "no arguments"),
 	}

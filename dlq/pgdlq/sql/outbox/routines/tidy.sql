@@ -18,7 +18,7 @@ END
 $$;
 
 -- tidy folds counts and deletes what has expired. One call runs at a time, and it
--- waits for no other. With nothing to do, it writes nothing.
+-- waits for no other. With nothing to do, it only moves a mark once a minute.
 CREATE OR REPLACE PROCEDURE @schema@.tidy() LANGUAGE plpgsql AS $$
 DECLARE
   _batch constant integer := 200000;

@@ -149,7 +149,7 @@ FOR _found IN
   SELECT a.privilege_type, CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS grantee
   FROM (SELECT relacl, relowner FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE relname = 'records' AND nspname IN (_schema, left(_schema, -length('_outbox')))
-        ORDER BY relacl IS NULL, nspname = _schema DESC LIMIT 1) c,
+        ORDER BY nspname = _schema DESC LIMIT 1) c,
        aclexplode(coalesce(relacl, acldefault('r', relowner))) a
   WHERE a.privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE')
 LOOP
