@@ -35,7 +35,7 @@ func SQL(schemaName string) (string, error) {
 		"-- GRANT USAGE ON SCHEMA " + both + " TO app;\n" +
 		"-- GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA " + both + " TO app;\n" +
 		"-- A role that only enqueues needs USAGE on the second schema, and:\n" +
-		"-- GRANT EXECUTE ON FUNCTION " + s.outbox().quoted() + ".enqueue, " + s.outbox().quoted() + ".enqueue_bytes TO app;\n"
+		"--   GRANT EXECUTE ON FUNCTION " + s.outbox().quoted() + ".enqueue, " + s.outbox().quoted() + ".enqueue_bytes TO app;\n"
 	for _, each := range []layout{dlqLayout(s), outboxLayout(s.outbox()), dlqLayout(s.outbox())} {
 		migration, err := each.migration()
 		if err != nil {
