@@ -112,11 +112,11 @@ func addCases() []testCase {
 			id := added[0]
 			member := f.add(members(id))[0]
 			f.annotate(id, []byte("note"), 0)
-			f.outlast()
+			f.awaitExpiry()
 			read := func() []dlq.Entry {
 				grant := f.wantDue("after a release", id)[0]
 				f.change("worker", dlq.Change{Lineage: id, Release: true})
-				f.outlast()
+				f.awaitExpiry()
 				scanned := f.scan(dlq.ScanRequest{Notes: true})
 				f.wantIDs("Scan", recordIDs(scanned), id, member)
 				return []dlq.Entry{f.entry(id), grant.Entry, {Record: scanned[0], Members: []dlq.ID{id, member}}}

@@ -201,9 +201,9 @@ func (f *fixture) takeOver(holder string, ttl time.Duration, id dlq.ID) (grant d
 	return grant
 }
 
-// outlast waits until every brief lease and not-before time so far has passed
+// awaitExpiry waits until every brief lease and not-before time so far has passed
 // on the store's clock, without touching any. It watches a lease of its own.
-func (f *fixture) outlast() {
+func (f *fixture) awaitExpiry() {
 	clock := f.on("clock")
 	id := clock.addOne()
 	clock.hold("tick", 2*brief, id)

@@ -21,7 +21,7 @@ func leaseCases() []testCase {
 			}
 			grants := f.lease(strings.ToLower(holder), brief, ids[0], free)
 			f.require(len(grants) == 2 && grants[0].Busy && !grants[1].Busy, "Lease of a held and a free lineage returned %+v", grants)
-			f.outlast()
+			f.awaitExpiry()
 			f.wantBusy("after a rival asked with a short TTL", ids[0])
 			f.change(holder, dlq.Change{Lineage: ids[0], Release: true})
 			f.wantExpired("after a release", f.hold("bob", long, ids[2]), 0)
@@ -63,7 +63,7 @@ func leaseCases() []testCase {
 		run: func(f *fixture) {
 			id := f.addOne()
 			f.wantExpired("on a first lease", f.hold("ada", brief, id), 0)
-			f.outlast()
+			f.awaitExpiry()
 			f.wantExpired("when a holder renews its own lease late", f.hold("ada", brief, id), 0)
 			f.wantExpired("after one takeover", f.takeOver("bob", brief, id), 1)
 			f.wantExpired("after two takeovers", f.takeOver("ada", long, id), 2)
@@ -86,7 +86,7 @@ func leaseCases() []testCase {
 			f.wantRenewal(func(_ dlq.ID, c dlq.Change) { f.change("ada", c) })
 			id := f.addOne()
 			f.hold("ada", brief, id)
-			f.outlast()
+			f.awaitExpiry()
 			f.change("ada", dlq.Change{Lineage: id, Release: true})
 			f.wantExpired("after a late release", f.hold("bob", long, id), 0)
 		},
@@ -113,7 +113,7 @@ func leaseCases() []testCase {
 			}
 			f.wantBytes("the Note of the holder's lineage", f.entry(mine).Note, []byte("note"))
 			f.wantBusy("after a stranger released it", theirs)
-			f.outlast()
+			f.awaitExpiry()
 			f.wantDue("after Settle", never, released)
 			f.hold("bob", long, mine)
 		},
@@ -150,11 +150,11 @@ func leaseCases() []testCase {
 func (f *fixture) wantRenewal(renew func(dlq.ID, dlq.Change)) {
 	id := f.addOne()
 	f.hold("ada", brief, id)
-	f.outlast()
+	f.awaitExpiry()
 	renew(id, dlq.Change{Lineage: id, For: long})
 	f.wantBusy("after its lease was renewed", id)
 	f.wantDue("after a renewal")
 	renew(id, dlq.Change{Lineage: id, For: brief})
-	f.outlast()
+	f.awaitExpiry()
 	f.hold("bob", long, id)
 }

@@ -91,9 +91,9 @@ func lifecycleCases() []testCase {
 		run: func(f *fixture) {
 			ids := f.add(records(4))
 			held, waiting, released, never := ids[0], ids[1], ids[2], ids[3]
-			f.burden(held, waiting)
+			f.fillState(held, waiting)
 			f.annotate(released, nil, 0)
-			f.outlast()
+			f.awaitExpiry()
 			f.reopen()
 			f.wantBytes("a leased lineage's Note", f.entry(held).Note, []byte("note"))
 			f.wantBytes("a released lineage's Note", f.entry(waiting).Note, []byte("note"))

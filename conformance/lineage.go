@@ -47,7 +47,7 @@ func lineageCases() []testCase {
 			} {
 				for size := 1; size <= 2; size++ {
 					held, waiting := f.addLineage(size), f.addLineage(size)
-					f.burden(held[0], waiting[0])
+					f.fillState(held[0], waiting[0])
 					remove(held)
 					remove(waiting)
 					f.wantDue("after Remove")
@@ -125,15 +125,15 @@ func (f *fixture) wantLineage(root dlq.ID, ids ...dlq.ID) {
 	}
 }
 
-// burden gives two lineages all the state that they can have. The first stays leased to ada.
-func (f *fixture) burden(held, waiting dlq.ID) {
+// fillState gives two lineages all the state that they can have. The first stays leased to ada.
+func (f *fixture) fillState(held, waiting dlq.ID) {
 	f.annotate(waiting, []byte("note"), long)
 	f.hold("bob", brief, held)
 	f.takeOver("ada", long, held)
 	f.change("ada", dlq.Change{Lineage: held, For: long, Note: []byte("note")})
 }
 
-// wantForgotten looks for what burden left behind, by starting each lineage
+// wantForgotten looks for what fillState left behind, by starting each lineage
 // again as an import may. It returns the new records.
 func (f *fixture) wantForgotten(held, waiting dlq.ID) []dlq.ID {
 	f.wantLost("for a lineage with no records", "ada", held)

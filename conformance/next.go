@@ -29,7 +29,7 @@ func nextCases() []testCase {
 			whole, headless, noted := f.addLineage(3), f.addLineage(3), f.addLineage(3)
 			f.annotate(noted[0], []byte("note"), 0)
 			f.remove(headless[0], noted[0])
-			f.outlast()
+			f.awaitExpiry()
 			for _, g := range f.wantDue("over three lineages", whole[0], headless[1], noted[1]) {
 				want := f.entry(g.ID)
 				f.wantRecord("Lease with Next", g.Record, want.Record, g.ID)
@@ -64,7 +64,7 @@ func nextCases() []testCase {
 			f.annotate(ids[3], nil, 0)
 			f.annotate(ids[4], nil, 0)
 			f.annotate(ids[4], nil, long)
-			f.outlast()
+			f.awaitExpiry()
 			for _, g := range f.wantDue("after releases", ids[1:4]...) {
 				f.wantExpired("after a release", g, 0)
 			}
@@ -78,7 +78,7 @@ func nextCases() []testCase {
 				grants := f.take(holder, brief, 10, plenty)
 				f.wantIDs("Lease with Next", grantIDs(grants), id)
 				f.wantExpired("from Next", grants[0], round)
-				f.outlast()
+				f.awaitExpiry()
 			}
 			f.wantLost("after a takeover by Next", "bob", id)
 			f.remove(id)
@@ -91,7 +91,7 @@ func nextCases() []testCase {
 			waiting := f.add(records(5))[:2]
 			f.annotate(waiting[0], nil, 0)
 			f.hold("bob", brief, waiting[1])
-			f.outlast()
+			f.awaitExpiry()
 			const rounds = 200
 			for round := 0; len(waiting) > 0; round++ {
 				f.require(round < rounds, "%v still waited after %d calls", waiting, rounds)
@@ -108,7 +108,7 @@ func nextCases() []testCase {
 				ids := f.add(sizedRecords())
 				f.wantIDs("Lease with Next", grantIDs(f.drain("ada", 100, maxBytes)), ids...)
 				f.change("ada", mapped(ids, func(id dlq.ID) dlq.Change { return dlq.Change{Lineage: id, Release: true} })...)
-				f.outlast()
+				f.awaitExpiry()
 				f.wantIDs("Lease with Next after a release", sorted(grantIDs(f.drain("ada", 100, maxBytes))), ids...)
 			}
 		},

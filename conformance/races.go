@@ -66,7 +66,7 @@ func raceCases() []testCase {
 			const groups, size = 10, 4
 			ids := f.add(records(groups * size))
 			f.lease("gone", brief, ids[:len(ids)/2]...)
-			f.outlast()
+			f.awaitExpiry()
 			var winners [groups]atomic.Int64
 			f.together(workers, func(f *fixture, worker int) {
 				for i := range groups {
@@ -90,7 +90,7 @@ func raceCases() []testCase {
 		run: func(f *fixture) {
 			ids := f.add(records(120))
 			f.lease("gone", brief, ids[40:80]...)
-			f.outlast()
+			f.awaitExpiry()
 			taken := make([][]dlq.ID, workers)
 			f.together(workers, func(f *fixture, worker int) {
 				taken[worker] = grantIDs(f.drain(holderName(worker), 3, plenty))

@@ -69,7 +69,7 @@ func replayCases() []testCase {
 			first := rival.parkMany(1)[0]
 			second := rival.replayAndFail(first)
 			f.hold("dead", brief, first)
-			f.outlast()
+			f.awaitExpiry()
 			var meanwhile error
 			f.operate(func(context.Context, sink.Message) error {
 				meanwhile = catch(func() {

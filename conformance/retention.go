@@ -79,7 +79,7 @@ func retentionCases() []testCase {
 		retention: dlq.Retention{MaxLen: maxLen},
 		run: func(f *fixture) {
 			held, waiting := f.addLineage(2), f.addOne()
-			f.burden(held[0], waiting)
+			f.fillState(held[0], waiting)
 			f.add(records(2 * trimSlack))
 			f.wantForgotten(held[0], waiting)
 			f.wantDue("after trimming", recordIDs(f.scan(dlq.ScanRequest{}))...)
