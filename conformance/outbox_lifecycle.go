@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/parsec/parsec/outbox"
@@ -107,7 +108,8 @@ func outboxLifecycleCases() []outboxCase {
 		name: "reopen/entries-and-history",
 		rule: "Receipts, and entries that are not volatile, outlast the store that wrote them. A volatile entry is as last written, or does not exist.",
 		run: func(f *outboxFixture) {
-			lasting, volatile := setEntry("lasting", "value", 0), setEntry("volatile", "new", outbox.AnyVersion)
+			name := strings.Repeat("\xff", 512)
+			lasting, volatile := setEntry(name, "value", 0), setEntry("volatile", "new", outbox.AnyVersion)
 			lasting.TTL, volatile.Volatile = long, true
 			f.write(setEntry("volatile", "old", 0))
 			f.write(volatile)
@@ -116,10 +118,10 @@ func outboxLifecycleCases() []outboxCase {
 			size := f.stat().HistoryBytes
 			f.reopen()
 			got := f.entries()
-			e := got["lasting"]
+			e := got[name]
 			f.require(e.Version == version && string(e.Value) == "value" && e.TTL > 0 && e.TTL <= long, "after reopening, the entry is %+v", e)
 			f.require(string(got["volatile"].Value) != "old", "after reopening, an entry has a value that had been replaced")
-			f.require(f.write(setEntry("lasting", "", version))[0] > version, "after reopening, a write with the entry's Version did not raise it")
+			f.require(f.write(setEntry(name, "", version))[0] > version, "after reopening, a write with the entry's Version did not raise it")
 			f.require(f.stat().HistoryBytes == size, "HistoryBytes changed from %d to %d", size, f.stat().HistoryBytes)
 			f.addBatches(1, "after")
 			f.wantHistory("after reopening", outbox.HistoryRequest{}, "after", "before")

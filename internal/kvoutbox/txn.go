@@ -1,6 +1,7 @@
 package kvoutbox
 
 import (
+	"bytes"
 	"iter"
 
 	"github.com/parsec/parsec/internal/kv"
@@ -22,8 +23,11 @@ type txn struct {
 
 func intKey(n int64) kv.Key { return make(kv.Key, 0, kv.IntLen).Int(n) }
 
-// lastKey is above every key: none starts with so many bytes of 255.
-func lastKey() kv.Key { return intKey(-1).Int(-1).Int(-1) }
+// maxEntryName is the length of the longest key that may be all bytes of 255.
+const maxEntryName = 512
+
+// lastKey is above every key.
+func lastKey() kv.Key { return bytes.Repeat([]byte{0xff}, maxEntryName+1) }
 
 func (tx *txn) all(t Table) iter.Seq2[[]byte, []byte] { return tx.Ascend(t, nil, lastKey()) }
 
