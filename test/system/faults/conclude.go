@@ -23,7 +23,7 @@ import (
 //go:embed unsettled.lua
 var unsettledScript string
 
-// conclude lets the servers finish what they hold, with no restart, and audits the ledger.
+// conclude lets the servers finish what they hold, with no restart, and audits the history.
 func (s *site) conclude() witness.Audit {
 	s.note("the traffic has stopped")
 	server := s.servers[0]
@@ -31,8 +31,8 @@ func (s *site) conclude() witness.Audit {
 	// Automatic replay goes on, and must deliver nothing while the stores are read.
 	s.receiver.SetMood(witness.Failing)
 	work.Sleep(s.Context(), lease)
-	takeStock(s, server, s.ledger)
-	audit := s.ledger.Audit()
+	takeStock(s, server, s.history)
+	audit := s.history.Audit()
 	s.audits = append(s.audits, audit)
 
 	// A lineage whose lease is stuck cannot be discarded.
@@ -91,8 +91,8 @@ func (s *site) unsettled() (found []string) {
 	return found
 }
 
-// takeStock enters all that a DLQ and its outbox hold in the ledger, and counts it.
-func takeStock(tb rig.TB, from service.Service, ledger *witness.Ledger) (dead, queued int) {
+// takeStock enters all that a DLQ and its outbox hold in the history, and counts it.
+func takeStock(tb rig.TB, from service.Service, history *witness.History) (dead, queued int) {
 	read := func(selection service.Selection) int {
 		var export bytes.Buffer
 		rig.Await(tb, "an export", func() bool {
@@ -107,7 +107,7 @@ func takeStock(tb rig.TB, from service.Service, ledger *witness.Ledger) (dead, q
 				return n
 			}
 			rig.Must(tb, err)
-			ledger.Stored(item)
+			history.Stored(item)
 		}
 	}
 	return read(service.Selection{}), read(service.Selection{Outbox: true})

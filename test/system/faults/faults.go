@@ -93,14 +93,14 @@ func (s *site) inject(kind faultKind) {
 func (s *site) awaitTraffic() {
 	before := map[string]witness.Flow{}
 	for _, w := range s.workloads() {
-		before[w.name] = s.ledger.Flow(w.name)
+		before[w.name] = s.history.Flow(w.name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		rig.Await(s, "the "+name+" workload to flow", func() bool {
 			for _, server := range s.servers {
 				server.Check()
 			}
-			was, is := before[name], s.ledger.Flow(name)
+			was, is := before[name], s.history.Flow(name)
 			return is.Accepted > was.Accepted && is.Accepted-is.Unsent > was.Accepted-was.Unsent
 		})
 	}
@@ -116,7 +116,7 @@ func (s *site) expose(name string, sender int, start time.Time, aftermath time.D
 		const leastWait = 5 * time.Second
 		f.HeldUp, f.HeldUntil = enqueueName, f.To.Add(max(leastWait, time.Since(start)))
 	}
-	s.ledger.Record(f)
+	s.history.Record(f)
 }
 
 func (s *site) kill(name string, victim *rig.Server) {

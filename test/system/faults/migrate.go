@@ -40,21 +40,21 @@ func (s *site) migrations() {
 			s.Fatalf("no migration could be killed partway")
 		}
 		work.Sleep(s.Context(), time.Duration(random.Int64N(int64(15*s.run.calm))))
-		dir, ledger := s.TempDir(), witness.NewLedger(random.Uint64(), witness.Mix{})
+		dir, history := s.TempDir(), witness.NewHistory(random.Uint64(), witness.Mix{})
 		first, middle, last := "bolt:"+filepath.Join(dir, "first"), s.store(fmt.Sprint("moved", round)), "bolt:"+filepath.Join(dir, "last")
-		s.withStore(first, func(p *parsec.Parsec) { s.fill(p, ledger) })
+		s.withStore(first, func(p *parsec.Parsec) { s.fill(p, history) })
 		began := time.Now()
 		s.migrate(random, dir, first, middle)
 		s.migrate(random, dir, middle, last)
 		s.withStore(last, func(p *parsec.Parsec) {
-			if dead, queued := takeStock(s, service.Local(p, nil), ledger); min(dead, queued) < migrationSize/2 {
+			if dead, queued := takeStock(s, service.Local(p, nil), history); min(dead, queued) < migrationSize/2 {
 				s.Errorf("migrate: %d dead letters and %d enqueued messages arrived, of %d each", dead, queued, migrationSize/2)
 			}
 		})
-		audit := ledger.Audit()
+		audit := history.Audit()
 		// A write that a stall held back can land after the next run has looked at the target.
-		if i := slices.IndexFunc(s.ledger.Faults(), func(f witness.Fault) bool { return f.Sender == 0 && f.To.After(began) }); i >= 0 && s.boltFile == "" {
-			audit.Causes[s.ledger.Faults()[i].Name], audit.Untraced, audit.Strict = audit.Repeated, nil, 0
+		if i := slices.IndexFunc(s.history.Faults(), func(f witness.Fault) bool { return f.Sender == 0 && f.To.After(began) }); i >= 0 && s.boltFile == "" {
+			audit.Causes[s.history.Faults()[i].Name], audit.Untraced, audit.Strict = audit.Repeated, nil, 0
 		}
 		for _, failure := range audit.Failures() {
 			s.Errorf("migrate: %s", failure)
@@ -76,14 +76,14 @@ func (s *site) withStore(url string, use func(*parsec.Parsec)) {
 }
 
 // fill puts half of a migration's messages in the DLQ, and half in the outbox.
-func (s *site) fill(p *parsec.Parsec, ledger *witness.Ledger) {
+func (s *site) fill(p *parsec.Parsec, history *witness.History) {
 	var writers sync.WaitGroup
 	for _, hand := range []func(context.Context, string, sink.Message) (parsec.Result, error){p.PublishOrSink, p.Enqueue} {
-		for _, m := range ledger.Issue(migrateName, migrationSize/2) {
+		for _, m := range history.Issue(migrateName, migrationSize/2) {
 			writers.Go(func() {
 				_, err := hand(s.Context(), migrateName, m)
 				rig.Must(s, err)
-				ledger.Accept(m)
+				history.Accept(m)
 			})
 		}
 	}

@@ -54,8 +54,8 @@ func TestOutageWithKills(t *testing.T) {
 
 func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 	const total, kills, inFlight, orders = 20_000, 3, 16, "orders"
-	ledger := witness.NewLedger(seed, witness.Mix{})
-	receiver := witness.NewReceiver(ledger)
+	history := witness.NewHistory(seed, witness.Mix{})
+	receiver := witness.NewReceiver(history)
 	receiver.SetMood(witness.HangingUp)
 	endpoint := httptest.NewServer(receiver)
 	t.Cleanup(endpoint.Close)
@@ -72,35 +72,35 @@ func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 	var sender sync.WaitGroup
 	t.Cleanup(sender.Wait)
 	sender.Go(func() {
-		for left := total; left > 0 && t.Context().Err() == nil; left = total - ledger.Accepted() {
-			messages := ledger.Issue(orders, min(left, maxBatch))
+		for left := total; left > 0 && t.Context().Err() == nil; left = total - history.Accepted() {
+			messages := history.Issue(orders, min(left, maxBatch))
 			results, err := server.PublishBatch(t.Context(), service.Target{Sink: orders, Async: true}, messages)
 			if err != nil {
 				time.Sleep(20 * time.Millisecond)
 			}
 			for i, result := range results {
 				if result.Err == nil {
-					ledger.Accept(messages[i])
+					history.Accept(messages[i])
 				}
 			}
 		}
 	})
 	random := rand.New(rand.NewPCG(seed, 0))
 	for _, moment := range slices.Sorted(slices.Values(random.Perm(total)[:kills])) {
-		rig.Await(t, "messages to be accepted", func() bool { return ledger.Accepted() > moment })
+		rig.Await(t, "messages to be accepted", func() bool { return history.Accepted() > moment })
 		start := time.Now()
 		server.Stop(syscall.SIGKILL)
-		ledger.Record(witness.Fault{Name: killName, Sender: server.Sender, Start: start, To: start.Add(rig.Patience)})
+		history.Record(witness.Fault{Name: killName, Sender: server.Sender, Start: start, To: start.Add(rig.Patience)})
 		server.Start(binary)
 	}
-	rig.Await(t, "all the messages to be accepted, and one to be parked", func() bool { return ledger.Accepted() == total && count(false) > 0 })
+	rig.Await(t, "all the messages to be accepted, and one to be parked", func() bool { return history.Accepted() == total && count(false) > 0 })
 	if tried := receiver.Upset(); tried > total/10 {
 		t.Errorf("the breaker let %d sends through to a receiver that was down", tried)
 	}
 
 	receiver.SetMood(witness.Healthy)
 	rig.Await(t, "the outbox and the DLQ to empty", func() bool { return count(true) == 0 && count(false) == 0 })
-	audit := ledger.Audit()
+	audit := history.Audit()
 	for _, failure := range audit.Failures() {
 		t.Error(failure)
 	}

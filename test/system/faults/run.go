@@ -157,7 +157,7 @@ func (r *run) quotaMet() bool {
 	defer r.mu.Unlock()
 	total := 0
 	for _, s := range r.open {
-		total += s.ledger.Accepted()
+		total += s.history.Accepted()
 	}
 	return total >= r.messages*len(r.sites)
 }

@@ -33,7 +33,7 @@ const (
 //go:embed site.yaml
 var siteConfig string
 
-// site is one backend with its parsec servers, traffic, receiver and ledger.
+// site is one backend with its parsec servers, traffic, receiver and history.
 // It has one fault at a time.
 type site struct {
 	*scope
@@ -42,7 +42,7 @@ type site struct {
 	name string
 	// random belongs to the goroutine that injects the faults.
 	random   *rand.Rand
-	ledger   *witness.Ledger
+	history  *witness.History
 	receiver *witness.Receiver
 	servers  []*rig.Server
 	client   redis.UniversalClient
@@ -55,7 +55,7 @@ type site struct {
 
 	// injected counts faults by kind, and done the work by workload.
 	injected, done counts
-	// audits are of the migrations, and at the end of the site's own ledger.
+	// audits are of the migrations, and at the end of the site's own history.
 	audits []witness.Audit
 	stuck  int
 }
@@ -63,8 +63,8 @@ type site struct {
 func newSite(sc *scope, r *run, name, kind, binary string) *site {
 	s := &site{scope: sc, backend: newBackend(sc, kind), run: r, name: name, clockFile: filepath.Join(sc.TempDir(), "behind")}
 	s.random = s.newRandom("faults")
-	s.ledger = witness.NewLedger(s.newRandom("messages").Uint64(), r.mix)
-	s.receiver = witness.NewReceiver(s.ledger)
+	s.history = witness.NewHistory(s.newRandom("messages").Uint64(), r.mix)
+	s.receiver = witness.NewReceiver(s.history)
 	endpoint := httptest.NewServer(s.receiver)
 	s.Cleanup(endpoint.Close)
 

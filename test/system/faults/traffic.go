@@ -81,19 +81,19 @@ func (s *site) offer(flowing context.Context, w workload, server *rig.Server) {
 	allowance := rate.NewLimiter(rate.Limit(perSecond), int(3*perSecond))
 	for batch := 1; work.Sleep(flowing, 100*time.Millisecond); {
 		n := min(int(allowance.Tokens()), batch)
-		if s.ledger.Flow(w.name).Unsent > allowance.Burst()*len(s.servers) {
+		if s.history.Flow(w.name).Unsent > allowance.Burst()*len(s.servers) {
 			n = min(n, 1)
 		}
 		if n == 0 {
 			continue
 		}
 		began := time.Now()
-		accepted := w.hand(server, s.ledger.Issue(w.name, n))
+		accepted := w.hand(server, s.history.Issue(w.name, n))
 		if batch = min(2*batch, maxBatch); time.Since(began) > lease/4 {
 			batch = (n + 3) / 4
 		}
 		for _, m := range accepted {
-			s.ledger.Accept(m)
+			s.history.Accept(m)
 		}
 		s.done.add(w.name, len(accepted))
 		allowance.AllowN(time.Now(), len(accepted))
@@ -118,15 +118,15 @@ func (s *site) discardUnwanted(server *rig.Server, sinkName string, lineage bool
 	began := time.Now()
 	page, _ := server.List(s.Context(), service.Selection{Sink: sinkName, Filter: dlq.Filter{Search: string(witness.Unwanted)}}, 50, "")
 	for _, item := range page.Items {
-		s.ledger.Listed(item, began)
+		s.history.Listed(item, began)
 	}
 	for _, item := range page.Items {
 		switch result, err := server.Discard(s.Context(), item.ID, lineage); {
 		case err == nil:
-			s.ledger.Discarded(item, len(result.Remaining) == 0)
+			s.history.Discarded(item, len(result.Remaining) == 0)
 			s.done.add(discardName, 1)
 		case !errors.Is(err, dlq.ErrBusy) && !errors.Is(err, dlq.ErrNotFound):
-			s.ledger.MayBeDiscarded(item)
+			s.history.MayBeDiscarded(item)
 			return
 		}
 	}

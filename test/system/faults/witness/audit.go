@@ -22,20 +22,20 @@ type Fault struct {
 }
 
 // Record adds a fault that can excuse repeats.
-func (l *Ledger) Record(f Fault) {
+func (l *History) Record(f Fault) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.faults = append(l.faults, f)
 }
 
 // Faults returns what was recorded.
-func (l *Ledger) Faults() []Fault {
+func (l *History) Faults() []Fault {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.Clone(l.faults)
 }
 
-// Audit is the verdict on a ledger. Each list has a line for each finding.
+// Audit is the verdict on a history. Each list has a line for each finding.
 type Audit struct {
 	// Messages were accepted. Each is under the first of Delivered, Discarded,
 	// Stored and Lost that is true of it.
@@ -68,7 +68,7 @@ const longestWait = 20 * time.Second
 // store, close to the send, and not later than the last copy. A refused send
 // whose parking was held up is exposed until the message is next sent, for at
 // most longestWait, and accounts for a second copy if two faults strike by then.
-func (l *Ledger) Audit() Audit {
+func (l *History) Audit() Audit {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := Audit{Corrupted: slices.Clone(l.corrupted), Returned: slices.Clone(l.returned), Causes: map[string]int{}}
@@ -114,7 +114,7 @@ func (l *Ledger) Audit() Audit {
 }
 
 // exposures names the faults that exposed the sends of e before the given time.
-func (l *Ledger) exposures(e *entry, before time.Time) (causes []string) {
+func (l *History) exposures(e *entry, before time.Time) (causes []string) {
 	for i, s := range e.sends {
 		if s.taken && s.unanswered {
 			causes = append(causes, LostAnswer)
@@ -149,12 +149,12 @@ func (l *Ledger) exposures(e *entry, before time.Time) (causes []string) {
 	return causes
 }
 
-func (l *Ledger) heldUp(flow string, at time.Time) bool {
+func (l *History) heldUp(flow string, at time.Time) bool {
 	return slices.ContainsFunc(l.faults, func(f Fault) bool { return f.HeldUp == flow && !at.Before(f.From) && !at.After(f.HeldUntil) })
 }
 
 // story tells what happened to a message, with times to look up in the logs.
-func (l *Ledger) story(n int) string {
+func (l *History) story(n int) string {
 	e, m := &l.entries[n], l.message(n)
 	var text strings.Builder
 	fmt.Fprintf(&text, "%s (%s, %s, %d lineages)", m.ID, e.flow.Name, m.Subject, len(e.lineages))

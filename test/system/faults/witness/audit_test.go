@@ -17,7 +17,7 @@ import (
 
 // story is one accepted message, and the things that can happen to it. Each takes a second.
 type story struct {
-	*witness.Ledger
+	*witness.History
 	receiver *witness.Receiver
 	m        sink.Message
 }
@@ -114,11 +114,11 @@ func TestAudit(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				ledger := witness.NewLedger(1, witness.Mix{})
-				s := story{ledger, witness.NewReceiver(ledger), ledger.Issue("test", 1)[0]}
+				history := witness.NewHistory(1, witness.Mix{})
+				s := story{history, witness.NewReceiver(history), history.Issue("test", 1)[0]}
 				s.Accept(s.m)
 				c.events(s)
-				got := ledger.Audit().Failures()
+				got := history.Audit().Failures()
 				if c.want == "" && len(got) > 0 || c.want != "" && (len(got) != 1 || !strings.HasPrefix(got[0], c.want)) {
 					t.Errorf("the audit found %q; want %q", got, c.want)
 				}

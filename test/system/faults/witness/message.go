@@ -41,8 +41,8 @@ func (m Mix) draw(random *rand.Rand) Fate {
 
 const checkHeader = "X-Check"
 
-// message makes the n-th message from the seed, so the ledger need keep no copy.
-func (l *Ledger) message(n int) sink.Message {
+// message makes the n-th message from the seed, so the history need keep no copy.
+func (l *History) message(n int) sink.Message {
 	random := rand.New(rand.NewPCG(l.seed, uint64(n)))
 	size := random.IntN(200)
 	switch rarity := random.IntN(10_000); {

@@ -23,12 +23,12 @@ const (
 	Forgetting             // keeps the message, and closes the connection in place of an answer
 )
 
-// Receiver is a webhook endpoint that writes each send in a ledger. The path of
+// Receiver is a webhook endpoint that writes each send in a history. The path of
 // a request is the number of the process that sends it.
 type Receiver struct {
-	ledger *Ledger
-	mood   atomic.Int32
-	upset  atomic.Int64
+	history *History
+	mood    atomic.Int32
+	upset   atomic.Int64
 
 	mu      sync.Mutex
 	senders map[int]Sender
@@ -42,7 +42,7 @@ type Sender struct {
 }
 
 // NewReceiver returns a healthy receiver.
-func NewReceiver(l *Ledger) *Receiver { return &Receiver{ledger: l, senders: map[int]Sender{}} }
+func NewReceiver(l *History) *Receiver { return &Receiver{history: l, senders: map[int]Sender{}} }
 
 // SetMood changes the receiver's mood.
 func (r *Receiver) SetMood(m Mood) { r.mood.Store(int32(m)) }
@@ -69,7 +69,7 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	r.mu.Unlock()
 
 	mood, status := Mood(r.mood.Load()), http.StatusBadRequest
-	l := r.ledger
+	l := r.history
 	l.update(req.Header.Get("Webhook-Id"), func(n int, e *entry) {
 		want := l.message(n)
 		if !bytes.Equal(body, want.Body) || req.Header.Get(checkHeader) != want.Headers[checkHeader] {

@@ -15,8 +15,8 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-// Ledger is the account of one store's messages. It is safe for concurrent use.
-type Ledger struct {
+// History is the account of one store's messages. It is safe for concurrent use.
+type History struct {
 	seed  uint64
 	mix   Mix
 	began time.Time
@@ -50,19 +50,19 @@ type entry struct {
 }
 
 type send struct {
-	at     time.Duration // since the ledger began
+	at     time.Duration // since the history began
 	sender int32
 	// taken means that the receiver kept the message, and unanswered that it then hung up.
 	taken, unanswered bool
 }
 
-// NewLedger returns an empty ledger, whose messages follow from seed.
-func NewLedger(seed uint64, mix Mix) *Ledger {
-	return &Ledger{seed: seed, mix: mix, began: time.Now(), flows: map[string]*Flow{}, gone: map[string]time.Time{}}
+// NewHistory returns an empty history, whose messages follow from seed.
+func NewHistory(seed uint64, mix Mix) *History {
+	return &History{seed: seed, mix: mix, began: time.Now(), flows: map[string]*Flow{}, gone: map[string]time.Time{}}
 }
 
 // Issue returns new messages for a workload to offer. Each is offered only once.
-func (l *Ledger) Issue(flow string, count int) []sink.Message {
+func (l *History) Issue(flow string, count int) []sink.Message {
 	l.mu.Lock()
 	if l.flows[flow] == nil {
 		l.flows[flow] = &Flow{Name: flow}
@@ -80,7 +80,7 @@ func (l *Ledger) Issue(flow string, count int) []sink.Message {
 }
 
 // number returns the index of a message's entry. An id that was never issued is corruption.
-func (l *Ledger) number(id string) (int, bool) {
+func (l *History) number(id string) (int, bool) {
 	n, err := strconv.Atoi(strings.TrimPrefix(id, "m"))
 	if err != nil || n < 0 || n >= len(l.entries) || id != "m"+strconv.Itoa(n) {
 		l.corrupted = append(l.corrupted, fmt.Sprintf("no message was issued with the id %.64q", id))
@@ -89,7 +89,7 @@ func (l *Ledger) number(id string) (int, bool) {
 	return n, true
 }
 
-func (l *Ledger) update(id string, change func(n int, e *entry)) {
+func (l *History) update(id string, change func(n int, e *entry)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if n, ok := l.number(id); ok {
@@ -98,7 +98,7 @@ func (l *Ledger) update(id string, change func(n int, e *entry)) {
 }
 
 // Accept records that Parsec, or a source, took responsibility for a message.
-func (l *Ledger) Accept(m sink.Message) {
+func (l *History) Accept(m sink.Message) {
 	l.update(m.ID, func(_ int, e *entry) {
 		e.accepted = true
 		e.flow.Accepted++
@@ -109,14 +109,14 @@ func (l *Ledger) Accept(m sink.Message) {
 }
 
 // Flow returns a workload's counts.
-func (l *Ledger) Flow(name string) Flow {
+func (l *History) Flow(name string) Flow {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return *cmp.Or(l.flows[name], &Flow{Name: name})
 }
 
 // Accepted counts the accepted messages of every workload.
-func (l *Ledger) Accepted() (total int) {
+func (l *History) Accepted() (total int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, flow := range l.flows {
@@ -126,12 +126,12 @@ func (l *Ledger) Accepted() (total int) {
 }
 
 // MayBeDiscarded records a discard whose outcome is unknown, or that left part of its lineage.
-func (l *Ledger) MayBeDiscarded(item dlq.Item) {
+func (l *History) MayBeDiscarded(item dlq.Item) {
 	l.update(item.Message.ID, func(_ int, e *entry) { e.doomed = true })
 }
 
 // Discarded records a confirmed discard of an item and, if whole, of its lineage.
-func (l *Ledger) Discarded(item dlq.Item, whole bool) {
+func (l *History) Discarded(item dlq.Item, whole bool) {
 	l.update(item.Message.ID, func(_ int, e *entry) {
 		e.doomed, l.gone[item.ID] = true, time.Now()
 		if whole {
@@ -142,7 +142,7 @@ func (l *Ledger) Discarded(item dlq.Item, whole bool) {
 }
 
 // Listed checks an item from a read that began at the given time against the discards.
-func (l *Ledger) Listed(item dlq.Item, began time.Time) {
+func (l *History) Listed(item dlq.Item, began time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, name := range []string{item.ID, lineageOf(item)} {
@@ -154,7 +154,7 @@ func (l *Ledger) Listed(item dlq.Item, began time.Time) {
 }
 
 // Stored records a whole item that a DLQ or outbox holds at the end of the run.
-func (l *Ledger) Stored(item dlq.Item) {
+func (l *History) Stored(item dlq.Item) {
 	l.Listed(item, time.Now())
 	l.update(item.Message.ID, func(n int, e *entry) {
 		if !same(item.Message, l.message(n)) {
