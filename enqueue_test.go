@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -202,98 +201,5 @@ func TestAnUnconfirmedSpentMessageIsParkedOnce(t *testing.T) {
 		store.On.Store(false)
 		time.Sleep(3 * time.Minute)
 		equal(t, "waiting, parked, sends", fmt.Sprint(len(items(t, p.Outbox())), len(items(t, p.DLQ())), r.attempts()), "0 300 300")
-	})
-}
-
-// grudgingOutbox refuses removals while down is set, and notes for good if noNotes is.
-type grudgingOutbox struct {
-	dlq.Store
-	down    atomic.Bool
-	noNotes bool
-}
-
-func (o *grudgingOutbox) Remove(ctx context.Context, req dlq.RemoveRequest) error {
-	if o.down.Load() {
-		return errDown
-	}
-	return o.Store.Remove(ctx, req)
-}
-
-func (o *grudgingOutbox) Settle(ctx context.Context, req dlq.SettleRequest) ([]dlq.ID, error) {
-	if o.noNotes && slices.ContainsFunc(req.Changes, func(c dlq.Change) bool { return len(c.Note) > 0 }) {
-		return nil, dlq.ErrOverflow
-	}
-	return o.Store.Settle(ctx, req)
-}
-
-func TestAFailedRemovalRepeatsNothing(t *testing.T) {
-	for parked, answer := range []error{nil, sink.Terminal(errDown)} {
-		synctest.Test(t, func(t *testing.T) {
-			r, outbox := newReceiver("orders", answer), &grudgingOutbox{Store: must(memdlq.New())}
-			outbox.down.Store(true)
-			p := open(t, parsec.Options{DLQ: must(memdlq.New()), Outbox: outbox}, r)
-			must(p.Enqueue(t.Context(), "orders", sink.Message{}))
-			time.Sleep(5 * time.Minute)
-			outbox.down.Store(false)
-			time.Sleep(time.Minute)
-			equal(t, "waiting, parked, sends", fmt.Sprint(len(items(t, p.Outbox())), len(items(t, p.DLQ())), r.attempts()), fmt.Sprint(0, parked, 1))
-		})
-	}
-}
-
-func TestCloseWaitsForNeitherASilentDLQNorAFailingOutbox(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r, outbox := newReceiver("orders", nil), &grudgingOutbox{Store: must(memdlq.New())}
-		r.answer = func(_ context.Context, m sink.Message) error {
-			return map[string]error{"bad": sink.Terminal(errDown)}[m.ID]
-		}
-		outbox.down.Store(true)
-		p := open(t, parsec.Options{DLQ: silentStore{must(memdlq.New())}, Outbox: outbox}, r)
-		for _, id := range []string{"good", "bad"} {
-			must(p.Enqueue(t.Context(), "orders", sink.Message{ID: id}))
-		}
-		time.Sleep(time.Minute)
-		start := time.Now()
-		_ = p.Close() // it may say that a store was still busy
-		if took := time.Since(start); took > 10*time.Second {
-			t.Errorf("Close took %s", took)
-		}
-		equal(t, "still in the outbox", must(outbox.Stat(t.Context(), "orders")).Sinks[0].Count, 2)
-	})
-}
-
-func TestAnOutboxWithNoRoomForProgressKeepsRetrying(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newReceiver("orders", errDown)
-		p := open(t, parsec.Options{DLQ: must(memdlq.New()), Outbox: &grudgingOutbox{Store: must(memdlq.New()), noNotes: true}}, r)
-		must(p.Enqueue(t.Context(), "orders", sink.Message{}))
-		time.Sleep(5 * time.Minute)
-		r.set(nil)
-		time.Sleep(2 * time.Second)
-		equal(t, "delivered", statusOf(t, p, "orders").Totals.Delivered, 1)
-	})
-}
-
-func TestASuspectInAStuckSinkHoldsUpNoOther(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		stuck, quick, opts := newReceiver("orders", nil), newReceiver("mail", nil), sharedStores()
-		stuck.answer, opts.NoWorkers = hang, true
-		producer := open(t, opts, stuck, quick)
-		suspect := func(name string) {
-			must(producer.Enqueue(t.Context(), name, sink.Message{}))
-			w := producer.Outbox().Worker(name)
-			defer w.Close()
-			job := must(w.Take(1))[0]
-			job.Deaths = 1
-			equal(t, "Defer", job.Defer(0), nil)
-		}
-		suspect("orders")
-		opts.NoWorkers = false
-		p := open(t, opts, stuck, quick)
-		synctest.Wait()
-		suspect("mail")
-		must(p.Enqueue(t.Context(), "mail", sink.Message{}))
-		time.Sleep(5 * time.Second)
-		equal(t, "stuck, quick", fmt.Sprint(stuck.attempts(), quick.attempts()), "1 1")
 	})
 }

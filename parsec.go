@@ -18,8 +18,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/parsec/parsec/dlq"
-	"github.com/parsec/parsec/internal/attempt"
-	"github.com/parsec/parsec/internal/dispatch"
+	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
@@ -32,21 +31,21 @@ type Parsec struct {
 	dlq        *dlq.Queue
 	outbox     *dlq.Queue // nil if there is none
 	routes     map[string]*route
-	dispatcher *dispatch.Dispatcher
+	engine     *delivery.Engine
 	publishing *work.Set
 	logger     *slog.Logger
 	tracer     trace.Tracer
 	close      func() error
 }
 
-// route is the way to one sink: through its Retrier, then its Gate.
+// route is the way to one sink. A direct send passes its Retrier, and then its Guard.
 type route struct {
 	retrier *retrier.Retrier
-	gate    *dispatch.Gate
+	*delivery.Route
 }
 
-// New opens the stores and starts the outbox's workers. The context covers the
-// opening only.
+// New opens the stores and starts delivering from the outbox. The context covers
+// the opening only.
 func New(ctx context.Context, opts Options) (*Parsec, error) {
 	if err := opts.validate(); err != nil {
 		return nil, err
@@ -62,51 +61,48 @@ func New(ctx context.Context, opts Options) (*Parsec, error) {
 	if p.stores, err = openStores(ctx, &opts); err != nil {
 		return nil, err
 	}
-	if err := p.wire(&opts); err != nil {
+	if err := p.wire(ctx, &opts); err != nil {
 		return nil, errors.Join(err, p.stores.close())
 	}
 	return p, nil
 }
 
-func (p *Parsec) wire(opts *Options) (err error) {
+func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
+	p.engine = delivery.New(delivery.Config{
+		Outbox: p.stores.outbox, DLQStore: p.stores.dlq, NoWorkers: opts.NoWorkers,
+		LeaseTTL: opts.LeaseTTL, StoreTimeout: opts.StoreTimeout, MaxBodyBytes: cmp.Or(opts.MaxBodyBytes, dlq.DefaultMaxBodyBytes),
+		History: (*delivery.History)(opts.History), OnDeliver: opts.OnDeliver, Logger: opts.Logger, Tracer: p.tracer,
+	})
 	queueOpts := dlq.Options{
 		MaxBodyBytes: opts.MaxBodyBytes, LeaseTTL: opts.LeaseTTL, StoreTimeout: opts.StoreTimeout,
 		Audit: opts.Audit, Logger: opts.Logger, TracerProvider: opts.TracerProvider,
 	}
-	background := dispatch.Config{
-		AutoReplay: map[string]dispatch.Schedule{}, Logger: opts.Logger,
-		Poll: min(time.Second, cmp.Or(opts.LeaseTTL/2, time.Second)),
-	}
+	var routes []*delivery.Route
 	for _, s := range opts.Sinks {
-		name := s.Name()
-		policy := retrier.Config(attempt.Policy(opts.PerSinkRetry[name]).Or(attempt.Policy(opts.SinkRetry)).WithDefaults())
-		if own, ok := s.(*retrier.Retrier); ok {
-			s, policy = own.Sink(), own.Config()
-		}
-		r := &route{gate: dispatch.NewGate(s, policy, opts.PerSink[name].limits(), opts.Logger)}
-		if r.retrier, err = retrier.New(r.gate, policy); err != nil {
+		r, err := opts.route(p.engine, s)
+		if err != nil {
 			return err
 		}
-		p.routes[name] = r
+		p.routes[s.Name()], routes = r, append(routes, r.Route)
 		queueOpts.Sinks = append(queueOpts.Sinks, r.retrier)
-		if !opts.NoWorkers {
-			background.Gates = append(background.Gates, r.gate)
-		}
-		if auto := opts.PerSink[name].AutoReplay; auto != nil {
-			background.AutoReplay[name] = auto.schedule()
-		}
 	}
-	if p.stores.outbox != nil {
-		if p.outbox, err = dlq.New(p.stores.outbox, queueOpts); err != nil {
+	if p.stores.format1 != nil {
+		if p.outbox, err = dlq.New(p.stores.format1, queueOpts); err != nil {
 			return err
 		}
 	}
-	queueOpts.OnPark = opts.OnPark
-	if p.dlq, err = dlq.New(p.stores.dlq, queueOpts); err != nil {
+	queueOpts.OnPark, queueOpts.OnRemove = opts.OnPark, p.engine.LineagesRemoved
+	if p.stores.outbox != nil {
+		queueOpts.Requeue = p.engine.Requeue
+	}
+	store := p.stores.dlq
+	if p.stores.together {
+		store = p.engine.GivingWay(store)
+	}
+	if p.dlq, err = dlq.New(store, queueOpts); err != nil {
 		return err
 	}
-	background.DLQ, background.Outbox = p.dlq, p.outbox
-	p.dispatcher = dispatch.Start(background)
+	p.engine.Start(ctx, p.dlq, routes)
 	return nil
 }
 
@@ -119,13 +115,13 @@ func (p *Parsec) Outbox() *dlq.Queue { return p.outbox }
 
 // Sink returns a registered sink behind its limits but without its retries,
 // for a caller that retries by itself, such as a consumer. Its Send waits while
-// the endpoint is paused or its breaker is open. Nothing is parked.
+// the message is paused or its breaker is open. Nothing is parked.
 func (p *Parsec) Sink(name string) (sink.Sink, error) {
 	r, err := p.route(name)
 	if err != nil {
 		return nil, err
 	}
-	return r.gate.Patient(), nil
+	return r.Guard.Patient(), nil
 }
 
 // Close cancels the work in hand and records it, within ten seconds. Enqueued
@@ -133,27 +129,23 @@ func (p *Parsec) Sink(name string) (sink.Sink, error) {
 // a store or sink that it was handed.
 func (p *Parsec) Close() error { return p.close() }
 
-// closeGrace and the queues' own grace add up to less than ten seconds.
-const closeGrace = 4 * time.Second
+// These and the queue's own grace add up to less than ten seconds.
+const (
+	sendingGrace = 4 * time.Second
+	leavingGrace = 1500 * time.Millisecond
+)
 
 func (p *Parsec) shutDown() error {
-	var published, dispatched bool
-	var dlqErr, outboxErr, late error
-	both(func() { published = p.publishing.Close(closeGrace) }, func() { dispatched = p.dispatcher.Close(closeGrace) })
-	if !published || !dispatched {
-		late = errcode.Unavailable.Errorf("closing: a sink or the store was still busy after %s", closeGrace)
+	var published bool
+	var publishers sync.WaitGroup
+	publishers.Go(func() { published = p.publishing.Close(sendingGrace) })
+	sent := p.engine.StopSending(sendingGrace)
+	publishers.Wait()
+	var late error
+	if !published || !sent {
+		late = errcode.Unavailable.Errorf("closing: a sink or the store was still busy after %s", sendingGrace)
 	}
-	both(func() { dlqErr = p.dlq.Close() }, func() {
-		if p.outbox != nil {
-			outboxErr = p.outbox.Close()
-		}
-	})
-	return cmp.Or(late, dlqErr, outboxErr, p.stores.close())
-}
-
-func both(first, second func()) {
-	var wg sync.WaitGroup
-	wg.Go(first)
-	second()
-	wg.Wait()
+	err := p.dlq.Close()
+	p.engine.Close(leavingGrace)
+	return cmp.Or(late, err, p.stores.close())
 }

@@ -2,22 +2,22 @@ package parsec
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
-	"go.opentelemetry.io/otel/trace"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/secret"
+	"github.com/parsec/parsec/internal/tracing"
 	"github.com/parsec/parsec/sink"
 )
 
 // Result is what became of a message.
 type Result struct {
-	// Outcome is dlq.Delivered, dlq.DeadLettered or dlq.Queued.
+	// Outcome is dlq.Delivered, dlq.DeadLettered, dlq.Queued or dlq.Duplicate.
 	Outcome   dlq.Outcome
 	Delivered bool
 	Attempts  int
@@ -25,7 +25,8 @@ type Result struct {
 	// ItemID names the dead letter, if the message was parked.
 	ItemID string
 	// Reason and Err say why it was not delivered. Err wraps the sink's own
-	// error, and its text has the message's credentials masked.
+	// error, and its text has the message's credentials masked. From EnqueueMany,
+	// Err says why the message was not accepted.
 	Reason dlq.Reason
 	Err    error
 }
@@ -33,23 +34,30 @@ type Result struct {
 // PublishOrSink sends a message, with retries, and parks it if that fails. A
 // nil error means delivered, or safely in the DLQ, even if ctx ended meanwhile.
 //
-// An unknown sink or an oversized message is refused before any attempt. After
-// that the only error is ErrDLQOverflow, which wraps the sink's error and the
+// An unknown sink, an oversized message or an OrderKey is refused before any
+// attempt. After that the only error is ErrDLQOverflow, which wraps the sink's error and the
 // store's: the caller still owns the message.
 func (p *Parsec) PublishOrSink(ctx context.Context, sinkName string, m sink.Message) (Result, error) {
-	r, err := p.accept(sinkName, &m)
+	r, err := p.route(sinkName)
+	if err == nil {
+		err = p.accept(r, &m)
+	}
 	if err != nil {
 		return Result{}, err
 	}
+	if m.OrderKey != "" {
+		return Result{}, errcode.InvalidArgument.Errorf("only the outbox keeps order; enqueue a message that has an order key")
+	}
 	ctx, end, ok := p.publishing.Begin(ctx)
 	if !ok {
-		return Result{}, errClosed
+		return Result{}, delivery.ErrClosed
 	}
 	defer end()
-	ctx, span := p.startSpan(ctx, "parsec.publish", sinkName, &m)
+	ctx, span := tracing.Start(ctx, p.tracer, "parsec.publish", sinkName, m.ID, "")
 	defer span.End()
 
-	attempts, failure := r.retrier.Deliver(ctx, m)
+	var trail record.Trail
+	attempts, failure := r.retrier.Deliver(record.WithTrail(ctx, &trail), m)
 	result := Result{Attempts: attempts, MessageID: m.ID}
 	if failure == nil {
 		result.Outcome, result.Delivered = dlq.Delivered, true
@@ -57,7 +65,8 @@ func (p *Parsec) PublishOrSink(ctx context.Context, sinkName string, m sink.Mess
 	}
 	span.SetStatus(codes.Error, string(failure.Reason))
 	result.Reason, result.Err = failure.Reason, &maskedError{failure, m.Recipient, m.Headers}
-	if result.ItemID, err = p.dlq.Park(context.WithoutCancel(ctx), sinkName, m, dlq.Failure{Reason: failure.Reason, Attempts: failure.Attempts, Error: failure.Cause().Error(), History: failure.History}); err != nil {
+	parked := dlq.Failure{Reason: failure.Reason, Attempts: failure.Attempts, Error: failure.Cause().Error(), History: trail.History}
+	if result.ItemID, err = p.dlq.Park(context.WithoutCancel(ctx), sinkName, m, parked); err != nil {
 		p.logger.ErrorContext(ctx, "a message was neither delivered nor parked", "sink", sinkName, "message_id", m.ID, "error", err)
 		return result, errcode.Overflow.Errorf("the message was not delivered (%w) and not parked: %w", result.Err, err)
 	}
@@ -65,38 +74,13 @@ func (p *Parsec) PublishOrSink(ctx context.Context, sinkName string, m sink.Mess
 	return result, nil
 }
 
-// Enqueue stores a message in the outbox and returns. Workers deliver it, with
-// the same retries and DLQ as PublishOrSink. After an error the caller still
-// owns the message.
-func (p *Parsec) Enqueue(ctx context.Context, sinkName string, m sink.Message) (Result, error) {
-	if p.outbox == nil {
-		return Result{}, errcode.ConfigInvalid.Errorf("there is no outbox: with Options.DLQ, also set Outbox or OutboxURL")
-	}
-	if _, err := p.accept(sinkName, &m); err != nil {
-		return Result{}, err
-	}
-	ctx, span := p.startSpan(ctx, "parsec.enqueue", sinkName, &m)
-	defer span.End()
-	if _, err := p.outbox.Park(ctx, sinkName, m, dlq.Failure{}); err != nil {
-		span.SetStatus(codes.Error, Code(err))
-		return Result{MessageID: m.ID}, fmt.Errorf("the outbox did not take the message: %w", err)
-	}
-	p.dispatcher.Wake(sinkName)
-	return Result{Outcome: dlq.Queued, MessageID: m.ID}, nil
-}
-
-var errClosed = errcode.Unavailable.Errorf("parsec is closed, and takes no more messages")
-
-// accept checks a message and gives it an id.
-func (p *Parsec) accept(sinkName string, m *sink.Message) (*route, error) {
-	r, err := p.route(sinkName)
-	if err != nil {
-		return nil, err
-	}
+// accept checks a message, and gives it an id and its tenant.
+func (p *Parsec) accept(r *route, m *sink.Message) error {
 	if m.ID == "" {
 		m.ID = sink.NewID()
 	}
-	return r, p.dlq.Check(*m)
+	m.Tenant = p.engine.TenantOf(r.Name(), m)
+	return p.dlq.Check(*m)
 }
 
 func (p *Parsec) route(sinkName string) (*route, error) {
@@ -107,14 +91,6 @@ func (p *Parsec) route(sinkName string) (*route, error) {
 		return nil, errcode.NoSink.Errorf("no sink is named %.140q; none is configured", sinkName)
 	}
 	return nil, errcode.NoSink.Errorf("no sink is named %.140q (sinks: %.300s)", sinkName, strings.Join(p.dlq.Sinks(), ", "))
-}
-
-func (p *Parsec) startSpan(ctx context.Context, name, sinkName string, m *sink.Message) (context.Context, trace.Span) {
-	ctx, span := p.tracer.Start(ctx, name)
-	if span.IsRecording() {
-		span.SetAttributes(attribute.String("parsec.sink", sinkName), attribute.String("messaging.message.id", strings.ToValidUTF8(m.ID, "\uFFFD")))
-	}
-	return ctx, span
 }
 
 // maskedError is a sink's error without the credentials of the message.

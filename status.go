@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/outbox"
 )
 
 // Status describes the stores, and each sink that is registered or has had a message.
@@ -51,6 +53,14 @@ type SinkStatus struct {
 	Hourly       [24]int64 `json:"hourly"`
 	OutboxCount  int64     `json:"outbox_count"`
 	OutboxOldest time.Time `json:"outbox_oldest,omitzero"`
+	// HeldKeys counts the order keys that wait for a dead letter.
+	HeldKeys int64 `json:"held_keys"`
+	// Paused is set if an operator has paused the whole sink.
+	Paused bool `json:"paused"`
+	// A sink with one address counts as one tenant that is down or throttled.
+	PausedTenants    int `json:"paused_tenants"`
+	DownTenants      int `json:"down_tenants"`
+	ThrottledTenants int `json:"throttled_tenants"`
 
 	// Breaker is closed, half_open or open: the worst among the sink's
 	// endpoints. It is empty if the sink has none.
@@ -76,15 +86,19 @@ type Totals struct {
 	// the ones that took no longer than each bound.
 	Latency       time.Duration           `json:"-"`
 	LatencyWithin map[time.Duration]int64 `json:"-"`
+	// DelaySeconds is the time from acceptance, or the send time, to delivery, for
+	// all deliveries together. DelayWithin is as LatencyWithin.
+	DelaySeconds float64                 `json:"-"`
+	DelayWithin  map[time.Duration]int64 `json:"-"`
 }
 
 // Status reads no items, so it is cheap whatever the queues hold. If a store
 // does not answer, the error comes with what this process knows by itself.
 func (p *Parsec) Status(ctx context.Context) (Status, error) {
 	parked, err := p.dlq.Stats(ctx)
-	var queued dlq.Stats
-	if p.outbox != nil && err == nil {
-		queued, err = p.outbox.Stats(ctx)
+	var queued outbox.Stats
+	if p.stores.outbox != nil && err == nil {
+		queued, err = p.outboxStats(ctx)
 	}
 	status := Status{
 		DLQBackend: parked.Backend, DLQLocation: parked.Location, OutboxBackend: queued.Backend,
@@ -117,35 +131,72 @@ func (p *Parsec) Status(ctx context.Context) (Status, error) {
 	}
 	for _, stats := range queued.Sinks {
 		s := find(stats.Name)
-		s.OutboxCount, s.OutboxOldest = stats.Count, stats.Oldest
-		if s.OutboxCount > 0 && p.routes[s.Name] == nil {
-			status.Warnings = append(status.Warnings,
-				fmt.Sprintf("outbox: %d messages wait for sink %q, which this process does not serve", s.OutboxCount, s.Name))
-		}
+		s.OutboxCount, s.OutboxOldest, s.HeldKeys = stats.Count, stats.Oldest.Time(), stats.Holds
+	}
+	for _, name := range p.engine.PausedSinks() {
+		find(name)
+	}
+	if p.engine.Suspended() != nil {
+		status.Warnings = append(status.Warnings, "outbox: nothing is sent until a restore or migration has ended; if it was cut short, run it again")
 	}
 	for _, name := range slices.Sorted(maps.Keys(sinks)) {
+		status.Warnings = append(status.Warnings, p.addSharedState(sinks[name])...)
 		sinks[name].Health = cmp.Or(sinks[name].Health, HealthNotConfigured)
 		status.Sinks = append(status.Sinks, *sinks[name])
 	}
 	return status, err
 }
 
+// outboxStats describes the outbox as it is now. One that has yet to be set up is a warning, since the DLQ still works.
+func (p *Parsec) outboxStats(ctx context.Context) (stats outbox.Stats, err error) {
+	if err = p.engine.Refresh(ctx); err == nil {
+		// Messages that stay where their transactions left them are only counted late.
+		_ = p.engine.MoveArrivals(ctx)
+		stats, err = p.engine.Stat(ctx)
+	}
+	if errcode.Of(err) == errcode.ConfigInvalid {
+		return outbox.Stats{Warnings: []string{err.Error()}}, nil
+	}
+	return stats, err
+}
+
+// addSharedState fills in what the processes share about a sink, and returns its warnings.
+func (p *Parsec) addSharedState(s *SinkStatus) (warnings []string) {
+	state := p.engine.State(s.Name)
+	s.Paused, s.PausedTenants = state.Paused, len(state.PausedTenants)
+	for _, trouble := range state.Troubles {
+		if trouble.Down {
+			s.DownTenants++
+		} else {
+			s.ThrottledTenants++
+		}
+	}
+	if s.OutboxCount > 0 && p.routes[s.Name] == nil && !state.Served {
+		warnings = append(warnings, fmt.Sprintf("outbox: %d messages wait for sink %q, which no running process serves", s.OutboxCount, s.Name))
+	}
+	if s.HeldKeys > 0 {
+		warnings = append(warnings, fmt.Sprintf("outbox: %d order keys of sink %q are held until their dead letters are replayed or discarded", s.HeldKeys, s.Name))
+	}
+	if s.Paused {
+		warnings = append(warnings, fmt.Sprintf("sink %q is paused; parsec resume sends its messages again", s.Name))
+	}
+	return warnings
+}
+
 // localStatus is what this process has seen of a sink.
 func (p *Parsec) localStatus(name string) *SinkStatus {
 	s := &SinkStatus{Name: name, Totals: Totals{Totals: p.dlq.Totals(name)}}
-	if p.outbox != nil {
-		queued := p.outbox.Totals(name)
-		s.Totals.Enqueued, s.Totals.OutboxOverflowed = queued.Parked, queued.Overflowed
-	}
 	r := p.routes[name]
 	if r == nil {
 		return s
 	}
-	seen := r.gate.Snapshot()
+	seen := r.Guard.Snapshot()
 	s.Breaker, s.OpenEndpoints, s.PausedUntil = seen.Breaker, seen.OpenEndpoints, seen.PausedUntil
 	s.LastError, s.LastErrorAt, s.LastDeliveredAt = seen.LastError, seen.LastErrorAt, seen.LastDeliveredAt
 	s.Totals.Delivered, s.Totals.FailedAttempts = seen.Delivered, seen.Failed
-	s.Totals.Latency, s.Totals.LatencyWithin = seen.Latency, seen.Within
+	s.Totals.Enqueued, s.Totals.OutboxOverflowed = seen.Enqueued, seen.Overflowed
+	s.Totals.Latency, s.Totals.LatencyWithin = time.Duration(seen.Latency.Seconds*float64(time.Second)), seen.Latency.Within
+	s.Totals.DelaySeconds, s.Totals.DelayWithin = seen.Delay.Seconds, seen.Delay.Within
 	if seen.Failing || seen.OpenEndpoints > 0 {
 		s.Health = HealthFailing
 	} else if seen.Delivered > 0 {

@@ -15,6 +15,7 @@ import (
 type Retrier struct {
 	sink   sink.Sink
 	policy attempt.Policy
+	given  Config
 	// fillID is set if the sink shows ids to its receiver. Other sinks are
 	// spared the cost of making one.
 	fillID bool
@@ -36,7 +37,7 @@ func New(s sink.Sink, cfg Config) (*Retrier, error) {
 		s = inner.sink
 	}
 	sender, ok := s.(interface{ SendsID() bool })
-	return &Retrier{sink: s, policy: attempt.Policy(cfg).WithDefaults(), fillID: ok && sender.SendsID()}, nil
+	return &Retrier{sink: s, policy: attempt.Policy(cfg).WithDefaults(), given: cfg, fillID: ok && sender.SendsID()}, nil
 }
 
 // Name is the wrapped sink's name.
@@ -47,6 +48,9 @@ func (r *Retrier) Sink() sink.Sink { return r.sink }
 
 // Config returns the policy, with its defaults filled in.
 func (r *Retrier) Config() Config { return Config(r.policy) }
+
+// Given returns the policy as New was given it.
+func (r *Retrier) Given() Config { return r.given }
 
 // Send delivers m, or returns an *Error.
 func (r *Retrier) Send(ctx context.Context, m sink.Message) error {

@@ -2,6 +2,7 @@ package attempt
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,16 +23,14 @@ func PutsOff(ctx context.Context) bool { return ctx.Value(putOffKey{}) != nil }
 // WithWaitLimit returns a context for the attempts on one message, whose waits
 // between attempts and for pauses may add up to limit.
 func WithWaitLimit(ctx context.Context, limit time.Duration) context.Context {
-	return context.WithValue(ctx, waitingKey{}, &limit)
+	left := &atomic.Int64{}
+	left.Store(int64(limit))
+	return context.WithValue(ctx, waitingKey{}, left)
 }
 
 // SpendWait takes d from the context's limit on waits, if it has one, and
 // reports false if there is not that much left.
 func SpendWait(ctx context.Context, d time.Duration) bool {
-	left, limited := ctx.Value(waitingKey{}).(*time.Duration)
-	if !limited {
-		return true
-	}
-	*left -= d
-	return *left >= 0
+	left, limited := ctx.Value(waitingKey{}).(*atomic.Int64)
+	return !limited || left.Add(-int64(d)) >= 0
 }

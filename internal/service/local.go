@@ -66,7 +66,9 @@ func (l *local) Limits(context.Context) (Limits, error) {
 func (l *local) Publish(ctx context.Context, to Target, m sink.Message) (Published, error) {
 	send := l.p.PublishOrSink
 	if to.Async {
-		send = l.p.Enqueue
+		send = func(ctx context.Context, name string, m sink.Message) (parsec.Result, error) {
+			return l.p.Enqueue(ctx, name, m)
+		}
 	}
 	r, err := send(ctx, to.Sink, m)
 	result := Published{Outcome: r.Outcome, Attempts: r.Attempts, MessageID: r.MessageID, ID: r.ItemID, Reason: r.Reason}

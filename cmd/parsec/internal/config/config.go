@@ -33,7 +33,8 @@ type Config struct {
 
 	lease, storeTimeout time.Duration
 	maxBodyBytes        int
-	retry               retrier.Config
+	retry, outboxRetry  retrier.Config
+	history             *parsec.History
 	sinks               []*sinkConfig
 	relays              []*relayConfig
 }
@@ -77,6 +78,8 @@ func Parse(path string, data []byte, lookup func(string) (string, bool)) (*Confi
 		"store_timeout":  duration(&c.storeTimeout),
 		"max_body_bytes": byteSize(&c.maxBodyBytes),
 		"retry":          retry(&c.retry),
+		"outbox_retry":   retry(&c.outboxRetry),
+		"history":        c.readHistory,
 		"sinks":          c.readSinks,
 		"consumers":      c.readRelays,
 	})
@@ -121,8 +124,33 @@ func backoffFields(to *retrier.Config) fields {
 		"base_backoff":    duration(&to.BaseBackoff),
 		"max_backoff":     duration(&to.MaxBackoff),
 		"max_retry_after": duration(&to.MaxRetryAfter),
+		"max_age":         duration(&to.MaxAge),
+		"schedule":        schedule(&to.Schedule),
 		"jitter_fraction": zeroMeans(retrier.NoJitter, &to.JitterFraction, 1, "a number from 0 to 1"),
 	}
+}
+
+func schedule(to *[]time.Duration) reader {
+	waits := each(func(v value) error {
+		*to = append(*to, 0)
+		return duration(&(*to)[len(*to)-1])(v)
+	})
+	return func(v value) error {
+		if err := waits(v); err != nil || len(*to) > 0 {
+			return err
+		}
+		return v.mustBe("a list of waits, such as [5s, 5m, 2h]")
+	}
+}
+
+func (c *Config) readHistory(v value) error {
+	err := feature(&c.history, func(h *parsec.History) fields {
+		return fields{"for": duration(&h.For), "size": byteSize(&h.Size)}
+	})(v)
+	if c.history == nil {
+		c.history = &parsec.History{Off: true}
+	}
+	return err
 }
 
 // Options returns the library's options, with new sinks. Close those that are
@@ -131,6 +159,7 @@ func (c *Config) Options() (parsec.Options, error) {
 	opts := parsec.Options{
 		DLQURL: c.DLQ, OutboxURL: c.Outbox,
 		MaxBodyBytes: c.maxBodyBytes, LeaseTTL: c.lease, StoreTimeout: c.storeTimeout,
+		OutboxRetry: c.outboxRetry, History: c.history,
 		SinkRetry: c.retry, PerSinkRetry: map[string]retrier.Config{}, PerSink: map[string]parsec.SinkOptions{},
 	}
 	for _, s := range c.sinks {

@@ -10,12 +10,22 @@ import (
 // policyFields returns the keys that say how any kind of sink is sent to.
 func (s *sinkConfig) policyFields() fields {
 	return fields{
-		"retry":       retry(&s.retry),
-		"rate":        positive(&s.limits.Rate),
-		"concurrency": count(&s.limits.Concurrency, 100_000),
-		"breaker":     feature(&s.limits.Breaker, breakerFields),
-		"auto_replay": feature(&s.limits.AutoReplay, autoReplayFields),
+		"retry":          retry(&s.retry),
+		"rate":           positive(&s.limits.Rate),
+		"concurrency":    count(&s.limits.Concurrency, 100_000),
+		"breaker":        s.readBreaker,
+		"tenant_rate":    positive(&s.limits.TenantRate),
+		"outbox_retry":   retry(&s.limits.OutboxRetry),
+		"unique_for":     duration(&s.limits.UniqueFor),
+		"on_dead_letter": choice(&s.limits.OnDeadLetter, string(parsec.Hold), string(parsec.Continue)),
+		"auto_replay":    feature(&s.limits.AutoReplay, autoReplayFields),
 	}
+}
+
+func (s *sinkConfig) readBreaker(v value) error {
+	err := feature(&s.limits.Breaker, breakerFields)(v)
+	s.limits.NoBreaker = s.limits.Breaker == nil
+	return err
 }
 
 func breakerFields(b *parsec.Breaker) fields {

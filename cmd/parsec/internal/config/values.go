@@ -112,15 +112,15 @@ func duration(to *time.Duration) reader {
 	})
 }
 
-func byteSize(to *int) reader {
-	return parsed(to, "a number of bytes, or a size such as 512KiB or 16MiB", func(s string) (int, bool) {
-		parts := regexp.MustCompile(`^([0-9_]{1,13}) ?(b|kib|mib|kb|mb|)$`).FindStringSubmatch(s)
+func byteSize[T int | int64](to *T) reader {
+	return parsed(to, "a number of bytes, or a size such as 512KiB, 16MiB or 2GiB", func(s string) (T, bool) {
+		parts := regexp.MustCompile(`^([0-9_]{1,13}) ?(b|[kmg]i?b|)$`).FindStringSubmatch(s)
 		if parts == nil {
 			return 0, false
 		}
-		n, err := strconv.Atoi(strings.ReplaceAll(parts[1], "_", ""))
-		n *= map[string]int{"": 1, "b": 1, "kib": 1 << 10, "mib": 1 << 20, "kb": 1e3, "mb": 1e6}[parts[2]]
-		return n, err == nil && n > 0
+		n, err := strconv.ParseInt(strings.ReplaceAll(parts[1], "_", ""), 10, 64)
+		unit := map[string]int64{"": 1, "b": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30, "kb": 1e3, "mb": 1e6, "gb": 1e9}[parts[2]]
+		return T(n * unit), err == nil && n > 0 && n <= math.MaxInt64/unit
 	})
 }
 

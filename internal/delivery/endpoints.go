@@ -1,4 +1,4 @@
-package dispatch
+package delivery
 
 import (
 	"errors"
@@ -11,6 +11,7 @@ import (
 	"github.com/sony/gobreaker/v2"
 
 	"github.com/parsec/parsec/internal/attempt"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -30,9 +31,8 @@ type endpoints struct {
 	limits Limits
 	logger *slog.Logger
 	count  atomic.Int64
-	// reopened and recovered are signalled when a breaker closes: one wakes the
-	// outbox, the other automatic replay.
-	reopened, recovered signal
+	// recovered wakes automatic replay when a receiver is up again.
+	recovered work.Signal
 
 	mu       sync.Mutex
 	troubled map[string]*endpoint
@@ -48,13 +48,13 @@ type endpoint struct {
 }
 
 func newEndpoints(limits Limits, logger *slog.Logger) *endpoints {
-	return &endpoints{limits: limits, logger: logger, troubled: map[string]*endpoint{}, reopened: newSignal(), recovered: newSignal()}
+	return &endpoints{limits: limits, logger: logger, troubled: map[string]*endpoint{}, recovered: work.NewSignal()}
 }
 
 func (es *endpoints) allWell() bool { return es.count.Load() == 0 }
 
 // check refuses an endpoint that is paused or whose breaker is open. With
-// enter it takes the breaker's leave, and the result must be reported.
+// enter, the attempt may become the breaker's probe, whose result must be reported.
 func (es *endpoints) check(key string, enter bool) (verdict func(error), _ *attempt.Refusal) {
 	es.mu.Lock()
 	defer es.mu.Unlock()
@@ -79,34 +79,40 @@ func (es *endpoints) check(key string, enter bool) (verdict func(error), _ *atte
 }
 
 // report takes the result of an attempt, and the pause that it asked for.
-func (es *endpoints) report(p pass, verdict error, pause time.Duration) {
+func (es *endpoints) report(key string, probe func(error), verdict error, pause time.Duration) {
 	es.mu.Lock()
 	defer es.mu.Unlock()
 	defer func() { es.count.Store(int64(len(es.troubled))) }()
 	now := time.Now()
-	e := es.troubled[p.key]
+	e := es.troubled[key]
 	if e == nil {
 		if pause == 0 && (verdict == nil || errors.Is(verdict, errNoVerdict) || es.limits.BreakerFailures == 0) {
 			return
 		}
-		e = es.add(p.key, now)
+		e = es.add(key, now)
 	}
 	e.touched = now
 	if until := now.Add(min(pause, maxPause)); until.After(e.pausedUntil) {
 		e.pausedUntil = until
 	}
 	switch {
-	case p.verdict != nil:
-		p.verdict(verdict)
+	case probe != nil:
+		probe(verdict)
 		e.probing = false
-		es.reopened.send()
 	case e.breaker != nil && e.state() == gobreaker.StateClosed:
 		if done, err := e.breaker.Allow(); err == nil {
 			done(verdict)
 		}
+	case e.breaker != nil && verdict == nil && !e.probing:
+		// A delivery from the outbox is as good as a probe.
+		es.logger.Info("the circuit breaker closed")
+		es.recovered.Send()
+		pausedUntil := e.pausedUntil
+		e = es.add(key, now)
+		e.touched, e.pausedUntil = now, pausedUntil
 	}
 	if verdict == nil && e.state() == gobreaker.StateClosed && !e.pausedUntil.After(now) {
-		delete(es.troubled, p.key)
+		delete(es.troubled, key)
 	}
 }
 
@@ -134,7 +140,7 @@ func (es *endpoints) add(key string, now time.Time) *endpoint {
 				}
 			case gobreaker.StateClosed:
 				es.logger.Info("the circuit breaker closed")
-				es.recovered.send()
+				es.recovered.Send()
 			case gobreaker.StateHalfOpen:
 			}
 		},
@@ -168,17 +174,5 @@ func (es *endpoints) describe(s *Snapshot) {
 		if time.Until(e.pausedUntil) > 0 && e.pausedUntil.After(s.PausedUntil) {
 			s.PausedUntil = e.pausedUntil.UTC()
 		}
-	}
-}
-
-// signal wakes one goroutine. Signals sent while it is busy count as one.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) send() {
-	select {
-	case s <- struct{}{}:
-	default:
 	}
 }

@@ -1,0 +1,97 @@
+package delivery
+
+import (
+	"math"
+	"time"
+
+	"github.com/parsec/parsec/outbox"
+)
+
+// pace spaces sends evenly.
+type pace struct{ next outbox.Time }
+
+// paceSlack is how late a send may be without delaying those after it, which makes up for coarse timers.
+const paceSlack = 20 * time.Millisecond
+
+// take counts a send at a rate, which is no limit if it is zero.
+func (p *pace) take(now outbox.Time, rate float64) {
+	if rate <= 0 {
+		p.next = 0
+		return
+	}
+	if now.Sub(p.next) > paceSlack {
+		p.next = now
+	}
+	p.next = min(p.next+outbox.Time(min(math.Ceil(1e6/rate), 1<<53)), 1<<53)
+}
+
+// slowdown finds the rate that a receiver will take, from when it throttles.
+//
+// After the first throttling it starts low and speeds up with each delivery.
+// After a later one it drops a little below the rate that was too much, creeps
+// back up to it, and only then speeds up again, as TCP's CUBIC does. Each
+// throttling may cost a pause, so most of the time is spent just under the limit.
+type slowdown struct {
+	pace
+	// rate is the limit while searching, and ceiling the rate that was last too much.
+	rate, ceiling float64
+	// since is when sending went on after the last throttling, and creep how long it takes to reach the ceiling.
+	since outbox.Time
+	creep time.Duration
+	// gap is the recent mean time between sends, in seconds.
+	gap       float64
+	lastStart outbox.Time
+	delivered int
+}
+
+const (
+	searchFrom   = 5.0 // sends a second
+	searchGrowth = 1.08
+	slowestRate  = 0.2
+	// forgetAfter is in units of creep. By then the limit is a hundred times the ceiling.
+	forgetAfter = 11
+)
+
+// limit returns the rate to send at, or zero once the receiver's throttling is forgotten.
+func (s *slowdown) limit(now outbox.Time) float64 {
+	x := max(now.Sub(s.since).Seconds(), 0) / s.creep.Seconds()
+	switch {
+	case x > forgetAfter:
+		return 0
+	case s.ceiling == 0:
+		return s.rate
+	}
+	return s.ceiling * (1 + 0.1*(x-1)*(x-1)*(x-1))
+}
+
+func (s *slowdown) started(now outbox.Time) {
+	if s.lastStart > s.since {
+		s.gap += (now.Sub(s.lastStart).Seconds() - s.gap) / 4
+	} else {
+		s.gap = 1 / max(s.limit(now), slowestRate)
+	}
+	s.lastStart = now + 1
+	s.take(now, s.limit(now))
+}
+
+func (s *slowdown) succeeded() {
+	s.delivered++
+	s.rate = min(s.rate*searchGrowth, 1e7)
+}
+
+// throttled returns the slowdown that follows s, which may be nil, when the receiver asks for a pause.
+func (s *slowdown) throttled(now outbox.Time, pause time.Duration) *slowdown {
+	next := &slowdown{rate: searchFrom, since: now.Add(pause), creep: 4*time.Second + 10*min(pause, time.Minute)}
+	if s == nil || s.limit(now) == 0 {
+		return next
+	}
+	next.ceiling = min(s.limit(now), 1.1/max(s.gap, 1e-7))
+	switch {
+	case s.delivered == 0:
+		next.ceiling = 0 // it refuses whatever the rate, which says nothing of its limit
+		next.rate = max(s.limit(now)/2, slowestRate)
+	case s.ceiling != 0 && now.Sub(s.since) < s.creep/4:
+		next.ceiling *= 0.9 // the last guess was well over
+	}
+	return next
+}

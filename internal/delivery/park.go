@@ -1,0 +1,142 @@
+package delivery
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/outbox"
+)
+
+const (
+	// A spent message waits about as long as the DLQ has been refusing, within these bounds.
+	minParkWait = 5 * time.Second
+	maxParkWait = time.Minute
+)
+
+// parker knows whether the DLQ is taking a sink's spent messages.
+type parker struct {
+	mu sync.Mutex
+	// While the DLQ refuses: since when, and when to offer it the next.
+	refusedSince, offerAt time.Time
+	// unconfirmed counts the messages that the DLQ may or may not have taken.
+	unconfirmed int
+}
+
+// turn lets only one message at a time try a DLQ that is refusing, or they would
+// fill the memory while they wait for it. Unconfirmed ones are trying already.
+func (p *parker) turn() (wait time.Duration, offer bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.refusedSince.IsZero() {
+		return minParkWait, true
+	}
+	wait = min(max(time.Since(p.refusedSince), minParkWait), maxParkWait)
+	if offer = time.Until(p.offerAt) <= 0 && p.unconfirmed == 0; offer {
+		p.offerAt = time.Now().Add(wait)
+	}
+	return wait, offer
+}
+
+// answered takes the DLQ's answer, and reports whether it has just begun to refuse.
+func (p *parker) answered(err error) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	began := err != nil && p.refusedSince.IsZero()
+	if err == nil {
+		p.refusedSince = time.Time{}
+	} else if began {
+		p.refusedSince, p.offerAt = time.Now(), time.Now().Add(minParkWait)
+	}
+	return began
+}
+
+func (p *parker) addUnconfirmed(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unconfirmed += n
+}
+
+// park moves a spent message to the DLQ. Until that works it stays in the
+// outbox, with its reason, so that it is not sent again.
+func (s *sender) park(j *job, route *Route) {
+	s.mu.Lock()
+	j.stage = parking
+	if j.probe { // it was not sent, so another is probed
+		j.probe = false
+		s.endProbe(j.tenant, s.receiverOf(j.tenant))
+	}
+	s.mu.Unlock()
+
+	note := j.progress.Encode()
+	wait, offer := s.parker.turn()
+	result := outbox.Change{Action: outbox.Postpone, Note: note}
+	if offer {
+		// The write also finds out whether the message has been cancelled.
+		switch err := s.storeAndWait(j, outbox.Change{Action: outbox.Annotate, Note: note}); {
+		case errors.Is(err, errGone):
+			result = outbox.Change{Action: outbox.Remove}
+		case err == nil:
+			if id, parked := s.moveToDLQ(j); parked && j.OrderKey != "" && route.HoldKeys {
+				result = outbox.Change{Action: outbox.MakeHold, Note: s.e.holds.noteFor(s.e.detached, id)}
+			} else if parked {
+				result = outbox.Change{Action: outbox.Remove}
+			}
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if result.Action == outbox.Postpone {
+		result.Due = s.e.Now().Add(wait)
+	}
+	s.queueResult(j, result)
+}
+
+// moveToDLQ keeps trying while the DLQ may have taken the message without saying
+// so. Only this job can find that out, so any other would park it again.
+func (s *sender) moveToDLQ(j *job) (id string, parked bool) {
+	s.mu.Lock()
+	s.leaveWindow(j) // a silent DLQ must not keep other messages from being sent
+	s.review(j.tenant, s.e.Now())
+	s.dispatch(s.e.Now())
+	s.mu.Unlock()
+
+	parking := s.e.dlq.ParkingOf(ItemOf(&j.Row, &j.progress))
+	for tries := 0; ; tries++ {
+		id, err := parking.Try(s.e.detached)
+		if s.parker.answered(err) {
+			s.logger.Error("the DLQ cannot take spent messages; they stay in the outbox", "error", err)
+		}
+		if err == nil || !parking.Unconfirmed() {
+			return id, err == nil
+		}
+		if tries == 0 {
+			s.parker.addUnconfirmed(1)
+			defer s.parker.addUnconfirmed(-1)
+		}
+		if !work.Sleep(s.ctx, storePause) {
+			return "", false
+		}
+	}
+}
+
+// ItemOf returns a row as an item with no id, credentials and all.
+func ItemOf(row *outbox.Row, p *Progress) dlq.Item {
+	item := dlq.Item{
+		Sink: row.Sink, At: row.Accepted.Time(), AcceptedAt: row.Accepted.Time(),
+		Attempts: p.Attempts, Reason: p.Reason, LastError: p.LastError, History: p.History,
+	}
+	var content record.Content
+	if !content.Decode(row.Data, "") {
+		item.Damaged, item.Raw = true, row.Data
+	}
+	item.Message, item.Traceparent = content.Message, content.Traceparent
+	item.Tenant, item.OrderKey = row.Tenant, row.OrderKey
+	if !content.Accepted.IsZero() {
+		item.AcceptedAt = content.Accepted
+	}
+	return item
+}

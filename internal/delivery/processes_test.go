@@ -1,0 +1,164 @@
+package delivery_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/sink"
+)
+
+func (s *site) openThree() []*process {
+	all := []*process{s.open(), s.open(), s.open()}
+	time.Sleep(time.Second)
+	return all
+}
+
+func (s *site) processesUsed() int {
+	used := map[int]bool{}
+	for _, r := range s.seen() {
+		used[r.process] = true
+	}
+	return len(used)
+}
+
+// perSecond lets time pass, and returns the rate of the requests meanwhile.
+func (s *site) perSecond(d time.Duration) float64 {
+	before := len(s.seen())
+	time.Sleep(d)
+	return float64(len(s.seen())-before) / d.Seconds()
+}
+
+func TestARateHoldsAcrossProcesses(t *testing.T) {
+	for name, message := range map[string]func(i int) sink.Message{
+		"one tenant":   func(int) sink.Message { return sink.Message{} },
+		"many tenants": func(i int) sink.Message { return sink.Message{Tenant: fmt.Sprint(i % 200)} },
+		"one key":      func(int) sink.Message { return sink.Message{OrderKey: "k"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSite(t, parsec.SinkOptions{Rate: 100})
+				all := s.openThree()
+				for i := range 5000 {
+					all[i%3].enqueue(message(i))
+				}
+				within(t, "rate", s.perSecond(10*time.Second), 90, 101)
+				all[0].kill()
+				time.Sleep(13 * time.Second)
+				within(t, "rate once a dead process's share is back", s.perSecond(10*time.Second), 95, 101)
+			})
+		})
+	}
+}
+
+func TestConcurrencyHoldsAcrossProcesses(t *testing.T) {
+	for _, limit := range []int{1, 2, 3, 10} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSite(t, parsec.SinkOptions{Concurrency: limit})
+			s.set(taking(100 * time.Millisecond))
+			first := s.open()
+			first.enqueueMany("a", 200*limit)
+			time.Sleep(time.Second)
+			s.openThree()
+			equal(t, "Close", first.Close(), nil)
+			time.Sleep(23 * time.Second)
+			equal(t, "most at once", mostAtOnce(s.seen()), limit)
+			equal(t, "delivered", s.delivered(), 200*limit)
+		})
+	}
+}
+
+func TestATenantRateHoldsAcrossProcesses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{TenantRate: 5})
+		all := s.openThree()
+		for i := range 30 {
+			all[i%3].enqueueMany(fmt.Sprint("t", i%10), 100)
+		}
+		within(t, "rate of ten tenants", s.perSecond(20*time.Second), 49, 51)
+		within(t, "one tenant's requests", s.count(func(r request) bool { return r.Tenant == "t0" }), 99, 101)
+	})
+}
+
+func TestOneTenantUsesManyProcessesWithinOneWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		s.set(taking(time.Second))
+		s.openThree()[0].enqueueMany("a", 1000)
+		time.Sleep(time.Minute)
+		equal(t, "delivered, processes, most at once", fmt.Sprint(s.delivered(), s.processesUsed(), mostAtOnce(s.seen())), "1000 3 64")
+	})
+}
+
+func TestAMessageOfTheSameProcessWaitsForNoPoll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		for i, p := range s.openThree() {
+			for tenant := range 20 {
+				p.enqueue(sink.Message{Tenant: fmt.Sprint(tenant)})
+			}
+			synctest.Wait()
+			equal(t, "delivered", s.delivered(), 20*(i+1))
+		}
+	})
+}
+
+func TestProcessesThatComeAndGoRepeatNothingAndDelayNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		s.set(func(_ context.Context, m sink.Message) error {
+			time.Sleep(map[bool]time.Duration{true: 25 * time.Second}[m.Subject == "slow"])
+			return nil
+		})
+		p := s.open()
+		for i := range 200 {
+			p.enqueue(sink.Message{Tenant: fmt.Sprint(i), Subject: "slow"})
+		}
+		s.openThree()
+		for i := range 200 {
+			p.enqueueMany(fmt.Sprint(i), 20)
+		}
+		time.Sleep(time.Second)
+		equal(t, "delivered while slow sends are handed over", s.delivered(), 4000)
+		time.Sleep(time.Minute)
+		equal(t, "requests, waiting", fmt.Sprint(len(s.seen()), p.status().OutboxCount), "4200 0")
+	})
+}
+
+func TestADeathRepeatsOnlyTheSendsInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		s.set(taking(100 * time.Millisecond))
+		p := s.open()
+		p.enqueueMany("a", 3000)
+		time.Sleep(2050 * time.Millisecond)
+		p.kill()
+		inFlight := s.count(func(r request) bool { return r.end == 0 })
+		q := s.open()
+		time.Sleep(20 * time.Second)
+		ids := slices.Sorted(slices.Values(s.deliveredIDs()))
+		equal(t, "repeats", len(ids)-3000, inFlight)
+		equal(t, "distinct, waiting, parked", fmt.Sprint(len(slices.Compact(ids)), q.status().OutboxCount, len(q.parked())), "3000 0 0")
+	})
+}
+
+func TestAStoreOutageRepeatsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		s.set(taking(time.Second))
+		all := s.openThree()
+		all[0].enqueueMany("a", 1000)
+		time.Sleep(5500 * time.Millisecond)
+		for _, down := range []bool{true, false} {
+			for _, p := range all {
+				p.outbox.dead.Store(down)
+			}
+			time.Sleep(2 * time.Minute)
+		}
+		equal(t, "requests, waiting", fmt.Sprint(len(s.seen()), all[0].status().OutboxCount), "1000 0")
+	})
+}

@@ -1,0 +1,193 @@
+package delivery
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/history"
+	"github.com/parsec/parsec/outbox"
+)
+
+var errGone = errors.New("the message has left the outbox")
+
+// queueResult hands a job over to the sender's goroutine, which stores its change and finishes it.
+func (s *sender) queueResult(j *job, change outbox.Change) {
+	j.change, j.change.Row, j.tried = change, j.Row, 0
+	j.change.Row.Data, j.change.Row.Note = nil, nil
+	if j.stored == nil {
+		j.stage = storing
+	}
+	s.results = append(s.results, j)
+	s.wake.Send()
+}
+
+// storeAndWait stores a change to a job that then goes on. It returns errGone if the row is.
+func (s *sender) storeAndWait(j *job, change outbox.Change) error {
+	stored := make(chan error, 1)
+	s.mu.Lock()
+	if s.abandoned {
+		s.mu.Unlock()
+		return ErrClosed
+	}
+	j.stored = stored
+	s.queueResult(j, change)
+	s.mu.Unlock()
+	return <-stored
+}
+
+// abandonResults gives up on a store that does not answer, at the end. What was
+// delivered will be again.
+func (s *sender) abandonResults() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.abandoned = true
+	for _, j := range s.results {
+		if j.stored != nil {
+			j.stored <- ErrClosed
+		}
+	}
+	s.results = nil
+}
+
+// storeResults stores the results that are waiting, and reports whether there
+// were any. It keeps those that it could not store, so that they are not sent again.
+func (s *sender) storeResults(context.Context) (bool, error) {
+	s.mu.Lock()
+	n, size := 0, 0
+	for n < min(len(s.results), outbox.MaxBatch) && size < batchBytes {
+		n, size = n+1, size+len(s.results[n].change.Note)
+	}
+	jobs := s.results[:n:n]
+	s.results = s.results[n:]
+	s.mu.Unlock()
+	if n == 0 {
+		return false, nil
+	}
+	err := s.settle(jobs)
+	if errcode.Of(err) == errcode.Overflow {
+		return true, s.settleWithoutRoom(jobs)
+	}
+	if err != nil {
+		s.keep(jobs)
+	}
+	return true, err
+}
+
+// settleWithoutRoom is for storage that is full: removals free some, and the
+// other changes can do without their notes.
+func (s *sender) settleWithoutRoom(jobs []*job) (err error) {
+	if s.e.keeper.giveWay(s.e.detached) {
+		s.keep(jobs)
+		return nil
+	}
+	var removals, others []*job
+	for _, j := range jobs {
+		switch j.change.Action {
+		case outbox.Remove:
+			removals = append(removals, j)
+		case outbox.Annotate:
+			j.change.Note = nil // which still says whether the row is there
+			removals = append(removals, j)
+		case outbox.Postpone, outbox.MakeHold:
+			j.change.Note = nil
+			others = append(others, j)
+		}
+	}
+	for _, some := range [...][]*job{removals, others} {
+		if len(some) == 0 {
+			continue
+		}
+		if failure := s.settle(some); failure != nil {
+			err = failure
+			s.keep(some)
+		}
+	}
+	return err
+}
+
+func (s *sender) keep(jobs []*job) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, j := range jobs {
+		j.tried++
+	}
+	s.results = append(s.results, jobs...)
+}
+
+func (s *sender) settle(jobs []*job) error {
+	req := outbox.SettleRequest{Sink: s.name, Changes: make([]outbox.Change, len(jobs)), Now: s.e.Now()}
+	var receipts history.Batch
+	kept := !s.e.HistorySettings().Off
+	s.mu.Lock()
+	for i, j := range jobs {
+		if req.Changes[i] = j.change; j.erased {
+			j.receipt = nil
+		}
+	}
+	s.mu.Unlock()
+	for _, j := range jobs {
+		if j.receipt != nil && kept {
+			receipts.Add(j.receipt)
+		}
+	}
+	if req.Receipts = receipts.Receipts(); req.Receipts != nil {
+		req.Keep = s.e.keeper.added(receipts.Bytes())
+	}
+	var results []outbox.ChangeResult
+	if err := s.e.store.call(s.e.detached, "storing results in the outbox", func(ctx context.Context) (err error) {
+		results, err = s.e.Outbox.Settle(ctx, req)
+		return err
+	}); err != nil {
+		return err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.e.Now()
+	// With no removal, the store took the call for a repeat, and left the receipts out.
+	removed := slices.ContainsFunc(jobs, func(j *job) bool { return j.tried > 0 })
+	for i, j := range jobs {
+		removed = removed || results[i].Found && j.change.Action == outbox.Remove
+	}
+	var elsewhere []string
+	for i, j := range jobs {
+		if !removed && j.receipt != nil {
+			s.e.keeper.writeBehind(j.receipt)
+		}
+		if !s.owns(j.tenant, j.Part) && j.stored == nil && !slices.Contains(elsewhere, j.Tenant) {
+			elsewhere = append(elsewhere, j.Tenant)
+		}
+		s.stored(j, results[i], req.Now, now)
+	}
+	if len(elsewhere) > 0 {
+		s.e.shared.submit(changeWrite(change{Sink: s.name, Tenants: elsewhere}), nil)
+	}
+	s.dispatch(now)
+	return nil
+}
+
+// stored follows a change that was made at the given time.
+func (s *sender) stored(j *job, result outbox.ChangeResult, at, now outbox.Time) {
+	if waiter := j.stored; waiter != nil {
+		if j.stored = nil; result.Found {
+			waiter <- nil
+		} else {
+			waiter <- errGone
+		}
+		return
+	}
+	switch t := j.tenant; {
+	case j.change.Action == outbox.Postpone && result.Found:
+		s.expect(t, j.Part, outbox.Position{Due: j.change.Due, Seq: j.Seq})
+	case j.OrderKey != "" && !result.Found:
+		s.expect(t, j.Part, outbox.Position{Due: 1}) // whoever removed it brought the next to the front
+	case result.Advanced:
+		s.expect(t, j.Part, outbox.Position{Due: at})
+	}
+	if j.change.Action == outbox.MakeHold {
+		s.e.holds.wake.Send()
+	}
+	s.finish(j, now)
+}

@@ -1,0 +1,164 @@
+package delivery
+
+import (
+	"context"
+	"log/slog"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/outbox"
+)
+
+// storePause is the longest wait before a failed call of a store is made again.
+const storePause = time.Second
+
+// sender delivers this process's share of one sink's messages. Senders share
+// nothing that a slow sink could hold.
+//
+// Only its own goroutine reads rows and stores results, and it does one thing at
+// a time. So a read never returns a row whose result this process has stored.
+type sender struct {
+	e      *Engine
+	name   string
+	logger *slog.Logger
+	// complaints keeps a fault that every message meets from flooding the log.
+	complaints *rate.Limiter
+	wake       work.Signal
+	jobs       sync.WaitGroup
+	// stopped is set once nothing is in hand, and nothing will be.
+	stopped atomic.Bool
+	// slices is a copy of the share's, for readers that do not take the lock.
+	slices atomic.Uint64
+	// writingLeases belongs to the engine's leases.
+	writingLeases bool
+
+	mu    sync.Mutex
+	route *Route
+	// ctx is nil before the sender runs, and ends the sends in flight.
+	ctx     context.Context
+	share   share
+	tenants map[string]*tenant
+	// whole is the receiver of a sink with one address.
+	whole receiver
+	pace  pace // for the share of the sink's rate
+	// paused covers an operator's pause of the sink, and a suspension of the outbox.
+	paused bool
+
+	// turns has the tenants that can send, reads those that need rows, and starved
+	// those that wait for room in the process.
+	turns, reads, starved fifo[*tenant]
+	feedAt                outbox.Time // when the starved get another look
+	alarms                alarms
+	timer                 *time.Timer
+	timerAt               outbox.Time
+	// newest is the tenant that last had a new message.
+	newest *tenant
+
+	inHand   map[int64]*job
+	keysSent map[tenantKey]bool
+	// buffered counts the jobs that are ready, sending those that take up a window,
+	// and unheeded those that could still undo someone's change.
+	buffered, sending, unheeded int
+	results                     []*job
+	// abandoned is set once no more results will be stored.
+	abandoned bool
+
+	search   laneSearch
+	expiries fifo[*expiry]
+	// expiring and expiringBytes count the jobs that an expiry has in hand.
+	expiring      int
+	expiringBytes int64
+	// changes counts those that others have made to the sink's rows.
+	changes int
+	rereads fifo[reread]
+	parker  parker
+}
+
+type tenantKey struct {
+	tenant *tenant
+	key    string
+}
+
+func newSender(e *Engine, route *Route) *sender {
+	s := &sender{
+		e: e, name: route.Name(), route: route, logger: e.Logger.With("sink", route.Name()), wake: work.NewSignal(),
+		complaints: rate.NewLimiter(rate.Every(10*time.Second), 1), timerAt: never,
+		tenants: map[string]*tenant{}, inHand: map[int64]*job{}, keysSent: map[tenantKey]bool{},
+	}
+	s.share.passedOver = map[int64]outbox.Row{}
+	s.timer = time.AfterFunc(time.Hour, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.timerAt = never
+		s.dispatch(s.e.Now())
+	})
+	s.timer.Stop()
+	return s
+}
+
+func (s *sender) run(ctx context.Context) {
+	s.mu.Lock()
+	s.ctx = ctx
+	s.mu.Unlock()
+	pause := time.Duration(0)
+	for ctx.Err() == nil {
+		// Sends that have just begun often end at once. Yielding lets them share a write.
+		runtime.Gosched()
+		worked, failure := false, error(nil)
+		for _, step := range [...]func(context.Context) (bool, error){s.storeResults, s.readRows, s.searchLanes, s.expireRows} {
+			did, err := step(ctx)
+			if worked = worked || did; err != nil {
+				failure = err
+			}
+		}
+		if failure != nil {
+			s.complain(ctx, failure)
+			pause = min(2*pause+5*time.Millisecond, storePause)
+			work.Sleep(ctx, pause)
+		} else if pause = 0; !worked {
+			select {
+			case <-s.wake:
+			case <-ctx.Done():
+			}
+		}
+	}
+	s.stop()
+}
+
+// stop stores what became of the sends in flight, which have been cancelled.
+func (s *sender) stop() {
+	for failures := 0; s.e.detached.Err() == nil && failures < 3; {
+		if _, err := s.storeResults(s.e.detached); err != nil {
+			failures++
+			continue
+		}
+		s.mu.Lock()
+		for _, t := range s.tenants {
+			s.dropReady(t)
+		}
+		left := len(s.inHand)
+		s.mu.Unlock()
+		if left == 0 {
+			s.stopped.Store(true)
+			break
+		}
+		select {
+		case <-s.wake:
+		case <-s.e.detached.Done():
+		}
+	}
+	s.abandonResults()
+	s.jobs.Wait()
+	s.timer.Stop()
+}
+
+func (s *sender) complain(ctx context.Context, err error) {
+	if ctx.Err() == nil && s.complaints.Allow() {
+		s.logger.Error("cannot use the outbox; its messages wait", "error", err)
+	}
+}
