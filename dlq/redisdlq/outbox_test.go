@@ -1,17 +1,22 @@
 package redisdlq_test
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
+	"net"
 	"reflect"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/dlq/redisdlq"
 	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/test/testserver"
 )
@@ -263,4 +268,46 @@ func writeEach(t *testing.T, url string) []error {
 	_, errSettle := o.Settle(ctx, removal())
 	_, errSync := o.Sync(ctx, entry("pause", 0))
 	return []error{errAdd, errPut, errSettle, errSync}
+}
+
+// The first run removes the row, so a second would say that it was not found.
+func TestSettleIsNotResent(t *testing.T) {
+	t.Parallel()
+	var loseReply atomic.Bool
+	client := redis.NewClient(&redis.Options{Addr: testserver.OwnRedis(t).Addr, Dialer: func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, addr)
+		return lossyConn{conn, &loseReply}, err
+	}})
+	defer client.Close()
+	s, err := redisdlq.New(t.Context(), client)
+	check(t, err)
+	defer s.Close()
+	o, err := s.Outbox(t.Context())
+	check(t, err)
+	defer o.Close()
+	settle(t, o, removal(put(t, o, newPut(outbox.Row{}))...)) // Redis learns the scripts
+
+	loseReply.Store(true)
+	stored := put(t, o, newPut(outbox.Row{}))
+	if sinks := statOutbox(t, o).Sinks; loseReply.Load() || sinks[0].Count != 1 {
+		t.Fatalf("a Put whose reply was lost left %+v", sinks)
+	}
+	loseReply.Store(true)
+	if results, err := o.Settle(t.Context(), removal(stored...)); err == nil || len(statOutbox(t, o).Sinks) != 0 {
+		t.Errorf("Settle = %v, %v; want an error, and the row gone", results, err)
+	}
+}
+
+// lossyConn breaks in place of one reply.
+type lossyConn struct {
+	net.Conn
+	lose *atomic.Bool
+}
+
+func (c lossyConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if n > 0 && c.lose.Swap(false) {
+		return 0, io.EOF
+	}
+	return n, err
 }
