@@ -128,7 +128,9 @@ func TestKilledCompactLeavesAWholeStore(t *testing.T) {
 			}
 		}
 		check(errors.Join(cmd.Process.Kill(), old.Close()))
-		<-exited
+		if err := <-exited; cmd.ProcessState.Exited() {
+			t.Fatalf("the child stopped by itself: %v", err)
+		}
 		wantContent(t, path, records, rows)
 	}
 	if must(Compact(t.Context(), path)); len(must(os.ReadDir(filepath.Dir(path)))) != 1 {
