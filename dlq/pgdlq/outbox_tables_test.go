@@ -25,6 +25,7 @@ func TestOutboxTables(t *testing.T) {
 	t.Run("odd schema name", db.oddOutboxSchema)
 	t.Run("nothing left behind", db.nothingLeftBehind)
 	t.Run("counts across folds", db.countsAcrossFolds)
+	t.Run("same as memory", db.sameAsMemory)
 	t.Run("disk full", db.outboxDiskFull)
 	t.Run("plans", db.outboxPlans)
 }

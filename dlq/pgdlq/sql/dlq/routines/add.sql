@@ -76,16 +76,12 @@ BEGIN
     _s.last_key := _first_key + _taken - 1;
     _s.count := _s.count + _added;
 
-    IF cardinality(_at) = 1 THEN -- a lone writer would spend longer on setting up the unnesting
-      INSERT INTO @schema@.records
-      VALUES (_sink, _attempts[1], _first_key, _at[1], nullif(_lineage[1], 0), _reason[1], _error[1], _data[1]);
-    ELSE -- in the select list, unlike in FROM, unnest spills nothing to disk
-      INSERT INTO @schema@.records
-      SELECT _sink, attempts, _first_key + i - 1, at, nullif(lineage, 0), reason, error, data
-      FROM (SELECT generate_series(1, _taken) i, unnest(_attempts) attempts, unnest(_at) at, unnest(_lineage) lineage,
-                   unnest(_reason) reason, unnest(_error) error, unnest(_data) data) given
-      WHERE i <= _taken AND array_position(_skipped, i) IS NULL;
-    END IF;
+    -- In the select list, unlike in FROM, unnest spills nothing to disk.
+    INSERT INTO @schema@.records
+    SELECT _sink, attempts, _first_key + i - 1, at, nullif(lineage, 0), reason, error, data
+    FROM (SELECT generate_series(1, _taken) i, unnest(_attempts) attempts, unnest(_at) at, unnest(_lineage) lineage,
+                 unnest(_reason) reason, unnest(_error) error, unnest(_data) data) given
+    WHERE i <= _taken AND array_position(_skipped, i) IS NULL;
 
     _hourly := _s.hourly;
     _slot := _ms / 3600000 - 24 - _s.first_hour;

@@ -17,7 +17,7 @@ CREATE TABLE @schema@.sinks (
   -- Records added in each of 49 hours, with the present one in the middle.
   first_hour integer NOT NULL DEFAULT 0,
   hourly     integer[] NOT NULL DEFAULT '{}',
-  -- The latest receipt. It moves to receipts only when another writer comes,
+  -- The result of the last add. It moves to receipts only when another writer comes,
   -- which spares a lone writer one row for each write.
   writer     text COLLATE "C",
   seq        bigint,
