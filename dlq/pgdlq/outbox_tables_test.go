@@ -163,7 +163,11 @@ func (db database) nothingLeftBehind(t *testing.T) {
 		db.exec(t, "UPDATE "+schema+"."+table+" SET expires = now()")
 	}
 	for _, table := range append(tables, "messages", "states", "lanes") {
-		eventually(t, table+" is empty", func() bool { return db.rows(t, schema, table) == 0 })
+		eventually(t, table+" is empty", func() bool {
+			_, err := b.Sync(t.Context(), outbox.SyncRequest{})
+			check(t, err)
+			return db.rows(t, schema, table) == 0
+		})
 	}
 	if db.rows(t, schema, "totals") != 1 || db.number(t, "SELECT count(lanes) FROM "+schema+".totals") != 0 {
 		t.Error("totals still names lanes")
