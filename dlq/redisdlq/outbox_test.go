@@ -3,6 +3,7 @@ package redisdlq_test
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -307,7 +308,7 @@ type lossyConn struct {
 func (c lossyConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
 	if n > 0 && c.lose.Swap(false) {
-		return 0, io.EOF
+		return 0, errors.Join(io.EOF, c.Close())
 	}
 	return n, err
 }
