@@ -28,10 +28,12 @@ func (b *bound) add(n int64, sick bool) { b.half(sick).Add(n) }
 // still finds some. One that holds nothing may start, even if its half is spent,
 // unless it is sick.
 func (b *bound) room(held int64, sick bool) int64 {
-	free := b.limit/2 - b.half(sick).Load()
+	used := b.healthy.Load() + b.sick.Load()
+	// Tenants that turn sick bring what they hold, so the last quarter is kept for those that hold nothing.
+	free := min(b.limit/2-b.half(sick).Load(), b.limit*3/4-used)
 	room := free/4 - held
 	switch {
-	case b.healthy.Load()+b.sick.Load() >= b.limit:
+	case used >= b.limit:
 		return 0
 	case held == 0 && (free > 0 || !sick):
 		return max(room, 1)

@@ -41,9 +41,9 @@ type site struct {
 // request is one call of the sink.
 type request struct {
 	sink.Message
-	process    int
-	began, end time.Duration
-	delivered  bool
+	process          int
+	began, end       time.Duration
+	ended, delivered bool
 }
 
 func newSite(t *testing.T, own parsec.SinkOptions) *site {
@@ -107,7 +107,7 @@ func (s siteSink) Send(ctx context.Context, m sink.Message) error {
 	err := answer(ctx, m)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.requests[i].end, s.requests[i].delivered = time.Since(s.start), err == nil
+	s.requests[i].end, s.requests[i].ended, s.requests[i].delivered = time.Since(s.start), true, err == nil
 	return err
 }
 
@@ -218,8 +218,10 @@ func mostAtOnce(requests []request) (most int) {
 	}
 	var edges []edge
 	for _, r := range requests {
-		if edges = append(edges, edge{r.began, 1}); r.end != 0 {
-			edges = append(edges, edge{r.end, -1})
+		if !r.ended {
+			edges = append(edges, edge{r.began, 1})
+		} else if r.end > r.began {
+			edges = append(edges, edge{r.began, 1}, edge{r.end, -1})
 		}
 	}
 	slices.SortFunc(edges, func(a, b edge) int { return int(2*(a.at-b.at)) + (a.delta-b.delta)/2 })

@@ -77,7 +77,7 @@ func TestAWindowStartsSmallGrowsTo64AndShrinksOnTimeouts(t *testing.T) {
 		equal(t, "while it answers", mostAtOnce(s.seen()), 64)
 		s.set(hang)
 		time.Sleep(2 * time.Minute)
-		equal(t, "after timeouts", s.count(func(r request) bool { return r.end == 0 }), 1)
+		equal(t, "after timeouts", s.count(func(r request) bool { return !r.ended }), 1)
 	})
 }
 

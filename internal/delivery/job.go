@@ -121,6 +121,7 @@ func (s *sender) finish(j *job, now outbox.Time) {
 	t := j.tenant
 	s.leaveWindow(j)
 	s.letGo(j)
+	t.starved = false
 	last := len(t.active) - 1
 	t.active[j.place], t.active[last].place = t.active[last], j.place
 	t.active[last], t.active = nil, t.active[:last]

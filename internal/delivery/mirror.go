@@ -125,6 +125,17 @@ func (m *mirror) liveProcesses() map[string]process {
 	return maps.Clone(m.processes)
 }
 
+func (m *mirror) lapsedProcesses(by time.Time) (names []string) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	for id := range m.processes {
+		if m.versions[string(processEntry)+id].lapsedBy(by) {
+			names = append(names, entryName(processEntry, id))
+		}
+	}
+	return names
+}
+
 func (m *mirror) alive(id string) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

@@ -13,10 +13,6 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-// slowPolling keeps a test of days quick: an idle process asks the store for news
-// four times a second whatever its lease, but renews that less often.
-func (s *site) slowPolling() { s.opts.LeaseTTL = time.Hour }
-
 func TestAnHoursOutageParksNothingAndCostsOnlyProbes(t *testing.T) {
 	for _, processes := range []int{1, 3} {
 		synctest.Test(t, func(t *testing.T) {
@@ -70,7 +66,6 @@ func TestOneProbeAtATimeEvenIfItHangs(t *testing.T) {
 func TestTheDefaultPolicyTriesForThreeDays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, parsec.SinkOptions{})
-		s.slowPolling()
 		s.opts.OutboxRetry.JitterFraction = retrier.NoJitter
 		s.always(errDown)
 		p := s.open()

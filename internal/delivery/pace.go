@@ -45,10 +45,14 @@ type slowdown struct {
 }
 
 const (
-	searchFrom   = 5.0 // sends a second
-	searchGrowth = 1.08
+	// A search starts at searchFrom sends a second. Each delivery adds a share of the rate, up to searchStep.
+	searchFrom   = 5.0
+	searchGrowth = 0.08
+	searchStep   = 2.0
 	slowestRate  = 0.2
-	// forgetAfter is in units of creep. By then the limit is a hundred times the ceiling.
+	// drop is how far below the ceiling it goes on from.
+	drop = 0.08
+	// forgetAfter is in units of creep. By then the limit is eighty times the ceiling.
 	forgetAfter = 11
 )
 
@@ -61,37 +65,46 @@ func (s *slowdown) limit(now outbox.Time) float64 {
 	case s.ceiling == 0:
 		return s.rate
 	}
-	return s.ceiling * (1 + 0.1*(x-1)*(x-1)*(x-1))
+	return s.ceiling * (1 + drop*(x-1)*(x-1)*(x-1))
 }
 
 func (s *slowdown) started(now outbox.Time) {
-	if s.lastStart > s.since {
-		s.gap += (now.Sub(s.lastStart).Seconds() - s.gap) / 4
+	limit := s.limit(now)
+	if least := 1 / max(limit, slowestRate); s.lastStart > s.since {
+		// A long gap means that there was nothing to send, not that the receiver is slow.
+		s.gap += (min(now.Sub(s.lastStart).Seconds(), 4*least) - s.gap) / 4
 	} else {
-		s.gap = 1 / max(s.limit(now), slowestRate)
+		s.gap = least
 	}
 	s.lastStart = now + 1
-	s.take(now, s.limit(now))
+	s.take(now, limit)
 }
 
 func (s *slowdown) succeeded() {
 	s.delivered++
-	s.rate = min(s.rate*searchGrowth, 1e7)
+	s.rate += min(s.rate*searchGrowth, searchStep)
 }
 
-// throttled returns the slowdown that follows s, which may be nil, when the receiver asks for a pause.
-func (s *slowdown) throttled(now outbox.Time, pause time.Duration) *slowdown {
-	next := &slowdown{rate: searchFrom, since: now.Add(pause), creep: 4*time.Second + 10*min(pause, time.Minute)}
+// throttled returns the slowdown that follows s, which may be nil, when the
+// receiver asks for a pause, having taken so many messages in the last second.
+func (s *slowdown) throttled(now outbox.Time, pause time.Duration, lastSecond int) *slowdown {
+	next := &slowdown{rate: max(searchFrom, float64(lastSecond)/2), since: now.Add(pause), creep: 4*time.Second + 10*min(pause, time.Minute)}
 	if s == nil || s.limit(now) == 0 {
 		return next
 	}
 	next.ceiling = min(s.limit(now), 1.1/max(s.gap, 1e-7))
 	switch {
+	case s.delivered == 0 && s.ceiling == 0:
+		next.ceiling, next.rate = 0, max(s.rate/2, slowestRate)
+		return next
 	case s.delivered == 0:
-		next.ceiling = 0 // it refuses whatever the rate, which says nothing of its limit
-		next.rate = max(s.limit(now)/2, slowestRate)
-	case s.ceiling != 0 && now.Sub(s.since) < s.creep/4:
+		next.ceiling = s.ceiling // it refuses whatever the rate, which says nothing of its limit
+	case s.delivered == 1 && s.ceiling != 0:
+		next.ceiling *= 0.8 // the last guess was far over
+	case s.ceiling != 0 && now.Sub(s.since) < s.creep/8:
 		next.ceiling *= 0.9 // the last guess was well over
 	}
+	next.ceiling = max(next.ceiling, slowestRate)
+	next.creep = max(next.creep, time.Duration(20*float64(time.Second)/next.ceiling)) // long enough for twenty sends
 	return next
 }

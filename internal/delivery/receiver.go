@@ -14,6 +14,8 @@ import (
 const (
 	// firstPause is the wait before the first probe, and after throttling that names none. Both double.
 	firstPause = 100 * time.Millisecond
+	// throttlesBeforePause is how many times in a row a receiver that names no pause is only slowed.
+	throttlesBeforePause = 3
 	// probeTTL is how long the store remembers a receiver whose probe has not ended.
 	probeTTL       = 10 * time.Minute
 	maxTroubleText = 512
@@ -31,8 +33,11 @@ type receiver struct {
 	// failures counts the messages in a row that failed their first attempt, and
 	// throttles the times in a row that it throttled.
 	failures, throttles int32
-	expiry              *expiry
-	probing             bool
+	// taken counts its deliveries in the second that began at takenSince.
+	taken      int32
+	takenSince outbox.Time
+	expiry     *expiry
+	probing    bool
 	// publishing is set while its state is being stored, and stale if it has changed since.
 	publishing, stale bool
 }
@@ -103,6 +108,10 @@ func timedOut(err error) bool {
 
 func (s *sender) delivered(t *tenant, r *receiver, j *job, now outbox.Time) {
 	r.failures = 0
+	if now.Sub(r.takenSince) > time.Second {
+		r.taken, r.takenSince = 0, now
+	}
+	r.taken++
 	if j.began >= r.cut {
 		r.throttles = 0
 	}
@@ -152,10 +161,13 @@ func (s *sender) throttled(t *tenant, r *receiver, j *job, pause time.Duration, 
 	}
 	// A message that is throttled again and again backs off by itself, and does not slow the others.
 	if j.began >= r.cut && (j.progress.Throttled <= 1 || r.throttles > 0 && s.hasOthers(t, now)) {
-		if pause == 0 && r.throttles > 0 {
-			pause = s.growingPause(int(r.throttles) - 1)
+		if pause == 0 && r.throttles >= throttlesBeforePause {
+			pause = s.growingPause(int(r.throttles - throttlesBeforePause))
 		}
-		r.slow, r.cut = r.slow.throttled(now, pause), now+1
+		if now.Sub(r.takenSince) > time.Second {
+			r.taken = 0
+		}
+		r.slow, r.cut = r.slow.throttled(now, pause, int(r.taken)), now+1
 		r.slow.next = now.Add(max(pause, time.Duration(float64(time.Second)/r.slow.limit(now))))
 		r.throttles++
 		t.window = max(min(t.window, t.sending)*3/4, 1)

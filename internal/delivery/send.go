@@ -181,11 +181,7 @@ func (s *sender) judge(j *job, route *Route, err error, now outbox.Time) attempt
 	}
 	age := now.Sub(max(p.Since, s.e.resumedAt(s.name, j.Tenant)))
 	verdict := policy.Judge(route.Rules, attempt.Failure{Err: err, Charged: p.Attempts, Uncharged: p.Throttled, Age: age})
-	switch {
-	case verdict.Throttled && p.Throttled > 0 && verdict.Pause > 0:
-		// It comes back after the pause has ended, so that the others get a turn before it asks for the next.
-		verdict.Wait = max(verdict.Wait, verdict.Pause+min(policy.Backoff(p.Throttled), max(policy.MaxAge-age, 0)))
-	case j.probe && !verdict.Throttled && verdict.Reason != attempt.Terminal && verdict.Reason != attempt.Panic:
+	if j.probe && !verdict.Throttled && verdict.Reason != attempt.Terminal && verdict.Reason != attempt.Panic {
 		verdict.Free, verdict.Wait = true, 0 // it is as due as it was, and now has been tried
 	}
 	return verdict
@@ -199,6 +195,10 @@ func (s *sender) report(j *job, err error, verdict attempt.Verdict, change *outb
 	s.observe(j, err, verdict, now)
 	j.probe = false
 	if change != nil {
+		if verdict.Pause > 0 && s.hasOthers(j.tenant, now) {
+			// It comes back some time after the pause, so the others get a turn before it can ask for the next.
+			change.Due = max(change.Due, now.Add(verdict.Pause+s.route.Policy.Backoff(j.progress.Throttled)))
+		}
 		s.queueResult(j, *change)
 	}
 	if err != nil {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// The store is asked for news this often while messages or other processes
+	// The store is asked for news this often while new messages or other processes
 	// are about, and otherwise this often.
 	busyPoll = 40 * time.Millisecond
 	idlePoll = 250 * time.Millisecond
@@ -299,9 +299,8 @@ func (s *shared) take(entry outbox.Entry, read time.Time) {
 // dropLapsed forgets the entries whose time had run out before the store was asked.
 func (s *shared) dropLapsed(asked time.Time) {
 	// When the store comes back, every lease has run out. Their holders get time to renew them.
-	steady := time.Since(s.steadySince) > s.e.LeaseTTL/2
-	for id := range s.liveProcesses() {
-		if name := entryName(processEntry, id); steady && s.version(name).lapsedBy(asked) {
+	if time.Since(s.steadySince) > s.e.LeaseTTL/2 {
+		for _, name := range s.lapsedProcesses(asked) {
 			s.take(outbox.Entry{Name: name}, asked)
 		}
 	}

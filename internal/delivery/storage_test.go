@@ -68,7 +68,7 @@ func TestAnOutboxWithNoRoomForProgressKeepsRetrying(t *testing.T) {
 		p.enqueue(sink.Message{})
 		time.Sleep(5 * time.Minute)
 		s.always(nil)
-		time.Sleep(2 * time.Second)
+		time.Sleep(31 * time.Second) // with no notes, each failure looks like a first, so the receiver is down
 		equal(t, "delivered", s.delivered(), 1)
 	})
 }

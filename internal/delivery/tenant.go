@@ -43,6 +43,8 @@ type tenant struct {
 	sick, paused bool
 	// It is in each of the sender's lists at most once.
 	inTurns, inReads, inStarved bool
+	// starved is set until the process may have room for it again.
+	starved bool
 	// reading is set during a read, and outdated if that read may return rows that have since changed.
 	reading, outdated bool
 	// keyBusy is set if a row was passed over because its key was being sent.

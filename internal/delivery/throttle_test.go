@@ -82,8 +82,6 @@ func TestAReceiverThatThrottlesIsUsedToFourFifths(t *testing.T) {
 					p.enqueueMany("a", n)
 					ideal := time.Duration(float64(n) / c.perSecond * float64(time.Second))
 					time.Sleep(ideal * 5 / 4)
-					requests := s.seen()
-					t.Logf("used to %.2f, with %d requests throttled", ideal.Seconds()/requests[len(requests)-1].end.Seconds(), len(requests)-s.delivered())
 					equal(t, "delivered, parked", fmt.Sprint(s.delivered(), len(p.parked())), fmt.Sprint(n, 0))
 				})
 			})

@@ -173,13 +173,13 @@ func (s *sender) review(t *tenant, now outbox.Time) {
 		s.dropReady(t)
 		return
 	}
-	if t.ready.len() > 0 && at <= now && (t.sending < t.window || r.down()) && !t.inTurns && !t.inStarved {
+	if t.ready.len() > 0 && at <= now && (t.sending < t.window || r.down()) && !t.inTurns && !t.starved {
 		t.inTurns = true
 		s.turns.push(t)
 	}
 	if due > now {
 		s.setAlarm(t, due)
-	} else if !t.inReads && !t.reading && !t.inStarved && s.wantsRows(t, now) {
+	} else if !t.inReads && !t.reading && !t.starved && s.wantsRows(t, now) {
 		t.inReads = true
 		s.reads.push(t)
 	}
@@ -222,7 +222,7 @@ func (s *sender) starve(t *tenant, now outbox.Time) {
 	if s.starved.len() == 0 {
 		s.feedAt = now.Add(feedEvery)
 	}
-	if !t.inStarved {
+	if t.starved = true; !t.inStarved {
 		t.inStarved = true
 		s.starved.push(t)
 	}
@@ -235,7 +235,7 @@ func (s *sender) feedStarved(now outbox.Time) {
 	s.feedAt = now.Add(feedEvery)
 	for range min(s.starved.len(), feedAtOnce) {
 		t := s.starved.pop()
-		t.inStarved = false
+		t.inStarved, t.starved = false, false
 		s.review(t, now)
 	}
 }
