@@ -153,7 +153,7 @@ func TestLocalAndRemoteAgree(t *testing.T) {
 			return told(s.DiscardAll(ctx, dlq.Bulk{Sink: "orders", All: true, Through: "1-1"}))
 		}},
 		{"discard", "remaining", func(s *side) string { return told(s.Discard(ctx, s.id, false)) }},
-		{"replay all", `"delivered":1,"failed":0,"skipped":1`, func(s *side) string {
+		{"replay all", `"delivered":1,"failed":0,"queued":0,"skipped":1`, func(s *side) string {
 			s.up.Store(true)
 			var first *dlq.Summary
 			return told(s.ReplayAll(ctx, dlq.Bulk{Sink: "orders", All: true, Rate: dlq.Unlimited, Progress: func(p dlq.Summary) {
@@ -169,8 +169,10 @@ func TestLocalAndRemoteAgree(t *testing.T) {
 	local, remote := &side{rig: newRig(t, small)}, &side{rig: newRig(t, small)}
 	local.Service, remote.Service = service.Local(local.p, nil), remote.dial(rigToken)
 	varying := regexp.MustCompile(`\d{13}-\d+|20\d\d-[\d-]+T[\d:.]+Z|msg_\w+`)
+	duration := regexp.MustCompile(`,"duration_ms":[\d.]+`) // left out if under a microsecond
+	steady := func(text string) string { return varying.ReplaceAllString(duration.ReplaceAllString(text, ""), "*") }
 	for _, step := range steps {
-		here, there := varying.ReplaceAllString(step.run(local), "*"), varying.ReplaceAllString(step.run(remote), "*")
+		here, there := steady(step.run(local)), steady(step.run(remote))
 		if here != there || !strings.Contains(here, step.want) {
 			t.Errorf("%s: want both the same, with %s\nlocal:  %.2000s\nremote: %.2000s", step.name, step.want, here, there)
 		}

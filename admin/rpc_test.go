@@ -66,7 +66,7 @@ func TestOperatingWithCurl(t *testing.T) {
 		t.Errorf("the edit sent %+v", r.last)
 	}
 	r.mu.Unlock()
-	call("DlqReplayAll", `{"sink":"orders","filter":{"recipient":"ada"},"rate":0}`, `"matched":1,"done":1,"delivered":1,"failed":0`)
+	call("DlqReplayAll", `{"sink":"orders","filter":{"recipient":"ada*"},"rate":0}`, `"matched":1,"done":1,"delivered":1,"failed":0`)
 	call("DlqDiscardAll", `{"sink":"orders","all":true}`, `"discarded":2`)
 	if actor := r.lastAudit().Actor; actor != "token:management" {
 		t.Errorf("the audit names %q", actor)
