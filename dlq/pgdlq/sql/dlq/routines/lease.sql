@@ -1,3 +1,9 @@
+-- In some schemas of format 1, _grants is an array of entries. Callers read both
+-- alike, but CREATE OR REPLACE cannot change the type.
+IF EXISTS (SELECT FROM pg_proc WHERE proname = 'lease_lineages' AND $text$@schema@.entry[]$text$::regtype = ANY (proallargtypes)) THEN
+  DROP PROCEDURE @schema@.lease_lineages;
+END IF;
+
 -- lease_lineages leases the lineages of given records, or the next that are free and due.
 --   _holder, _ttl        who leases, and for how long
 --   _sinks, _keys        the records' ids, if _next is 0
