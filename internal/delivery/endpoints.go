@@ -47,8 +47,8 @@ type endpoint struct {
 	touched     time.Time
 }
 
-func newEndpoints(limits Limits, logger *slog.Logger) *endpoints {
-	return &endpoints{limits: limits, logger: logger, troubled: map[string]*endpoint{}, recovered: work.NewSignal()}
+func newEndpoints(limits Limits, recovered work.Signal, logger *slog.Logger) *endpoints {
+	return &endpoints{limits: limits, logger: logger, troubled: map[string]*endpoint{}, recovered: recovered}
 }
 
 func (es *endpoints) allWell() bool { return es.count.Load() == 0 }

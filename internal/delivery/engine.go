@@ -78,7 +78,10 @@ type Engine struct {
 	suspectTurn chan struct{}
 
 	routes  atomic.Pointer[map[string]*Route]
-	senders sync.Map // sink name to *sender
+	senders sync.Map // sink name to *sender; one whose sink has gone stays, with no slices
+	// routing is held while routes change. It guards replaying, the sinks whose automatic replay runs.
+	routing   sync.Mutex
+	replaying map[string]bool
 
 	// sending is what Close ends first, so that supporting can still record it.
 	sending, supporting *work.Set
@@ -96,7 +99,7 @@ func New(cfg Config) *Engine {
 	cfg.LeaseTTL, cfg.StoreTimeout = cmp.Or(cfg.LeaseTTL, defaultLeaseTTL), cmp.Or(cfg.StoreTimeout, 10*time.Second)
 	e := &Engine{
 		Config: cfg, store: store{cfg.Outbox, cfg.StoreTimeout}, sending: work.NewSet(), supporting: work.NewSet(),
-		suspectTurn: make(chan struct{}, 1),
+		suspectTurn: make(chan struct{}, 1), replaying: map[string]bool{},
 	}
 	e.detached, e.abort = context.WithCancel(context.Background())
 	e.clock.start = time.Now()
@@ -110,32 +113,52 @@ func New(cfg Config) *Engine {
 // as long as ctx allows, so that the first send heeds them.
 func (e *Engine) Start(ctx context.Context, queue *dlq.Queue, routes []*Route) {
 	e.dlq = queue
+	if e.Outbox != nil {
+		e.shared.readAtStart(ctx)
+	}
+	if e.SetRoutes(routes); e.Outbox == nil {
+		return
+	}
+	spawn(e.supporting, e.shared.run)
+	spawn(e.supporting, e.keeper.run)
+	spawn(e.sending, e.holds.run)
+	if _, ok := e.Outbox.(outbox.Inbox); ok && !e.NoWorkers {
+		spawn(e.sending, e.pollInbox)
+	}
+}
+
+// SetRoutes replaces the sinks and their rules. Sends in flight end as they
+// began, and the messages of a sink that is left out stay where they are.
+func (e *Engine) SetRoutes(routes []*Route) {
+	e.routing.Lock()
+	defer e.routing.Unlock()
 	byName := make(map[string]*Route, len(routes))
 	for _, route := range routes {
 		byName[route.Name()] = route
 	}
 	e.routes.Store(&byName)
-	if e.Outbox != nil {
-		if !e.NoWorkers {
-			for _, route := range routes {
-				s := newSender(e, route)
-				e.senders.Store(route.Name(), s)
-				spawn(e.sending, s.run)
-			}
+	if e.NoWorkers {
+		return
+	}
+	for name, route := range byName {
+		if s := e.sender(name); s != nil {
+			s.setRoute(route)
+		} else if e.Outbox != nil {
+			s = newSender(e, route)
+			e.senders.Store(name, s)
+			s.pauseChanged("", false)
+			s.troubleChanged("")
+			spawn(e.sending, s.run)
 		}
-		e.shared.catchUp(ctx)
-		spawn(e.supporting, e.shared.run)
-		spawn(e.supporting, e.keeper.run)
-		spawn(e.sending, e.holds.run)
-		if _, ok := e.Outbox.(outbox.Inbox); ok && !e.NoWorkers {
-			spawn(e.sending, e.pollInbox)
+		if e.replaying[name] {
+			route.Guard.recovered.Send() // so that it takes up its new schedule
+		} else if route.AutoReplay != nil {
+			e.replaying[name] = true
+			spawn(e.sending, func(ctx context.Context) { e.autoReplay(ctx, name) })
 		}
 	}
-	for _, route := range routes {
-		if route.AutoReplay != nil && !e.NoWorkers {
-			spawn(e.sending, func(ctx context.Context) { e.autoReplay(ctx, route) })
-		}
-	}
+	e.leases.routesChanged.Store(true)
+	e.shared.wake.Send()
 }
 
 // StopSending cancels the sends in flight, stores what became of them, and

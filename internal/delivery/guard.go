@@ -41,20 +41,27 @@ type Guard struct {
 	slots     chan struct{}
 	endpoints *endpoints
 	counters  *counters
+	// recovered wakes automatic replay when a receiver is up again.
+	recovered work.Signal
 }
 
 // NewGuard guards s, whose retry policy says which of its errors are terminal.
-// Limits that are not set are the sink's own.
+// Limits that are not set are the sink's own. It carries on the counts of the
+// guard that it replaces and, if the limits are the same, their state.
 func (e *Engine) NewGuard(s sink.Sink, retry attempt.Policy, limits Limits) *Guard {
 	traits := sink.TraitsOf(s)
 	limits.Rate, limits.Concurrency = cmp.Or(limits.Rate, traits.Rate), cmp.Or(limits.Concurrency, traits.Concurrency)
-	g := &Guard{
-		e: e, sink: s, name: s.Name(), traits: traits, retry: retry, limits: limits,
-		endpoints: newEndpoints(limits, e.Logger.With("sink", s.Name())), counters: newCounters(),
-	}
+	g := &Guard{e: e, sink: s, name: s.Name(), traits: traits, retry: retry, limits: limits, counters: newCounters(), recovered: work.NewSignal()}
 	if router, ok := s.(sink.Router); ok && router.Routes() {
 		g.router = router
 	}
+	if old := e.Route(g.name); old != nil {
+		if g.counters, g.recovered = old.Guard.counters, old.Guard.recovered; old.Guard.limits == limits {
+			g.endpoints, g.limiter, g.slots = old.Guard.endpoints, old.Guard.limiter, old.Guard.slots
+			return g
+		}
+	}
+	g.endpoints = newEndpoints(limits, g.recovered, e.Logger.With("sink", g.name))
 	if limits.Rate > 0 {
 		// A burst of a hundredth of a second makes up for coarse timers.
 		g.limiter = rate.NewLimiter(rate.Limit(limits.Rate), 1+int(min(limits.Rate/100, 1e6)))

@@ -23,12 +23,13 @@ const (
 )
 
 // leases keeps this process's heartbeat, and its share of each sink. Only the
-// goroutine that talks to Store.Sync uses it, but for id and mayStartUntil.
+// goroutine that talks to Store.Sync uses it, but for id and the atomic fields.
 type leases struct {
 	e  *Engine
 	id string
 	// mayStartUntil is in nanoseconds since the clock started.
 	mayStartUntil atomic.Int64
+	routesChanged atomic.Bool
 
 	// changed is set when the mirror has news of processes or leases.
 	changed, hasPeers bool
@@ -53,6 +54,10 @@ func (l *leases) heed(version int64) { l.toHeed = max(l.toHeed, version) }
 
 // renew queues the heartbeat if it is due.
 func (l *leases) renew() {
+	if l.routesChanged.Swap(false) {
+		l.outdated, l.changed = true, true
+		clear(l.published)
+	}
 	if l.e.NoWorkers || l.renewing || !l.outdated && time.Since(l.renewed) < l.e.LeaseTTL/4 {
 		return
 	}

@@ -128,7 +128,7 @@ func (s *sender) delivered(t *tenant, r *receiver, j *job, now outbox.Time) {
 func (s *sender) recovered(t *tenant, r *receiver, now outbox.Time) {
 	s.logger.Info("a receiver is up again", "tenant", s.troubleName(t))
 	r.trouble, r.cut, r.failures = &Trouble{Until: r.trouble.Until}, now, 0
-	s.route.Guard.endpoints.recovered.Send()
+	s.route.Guard.recovered.Send()
 	s.publish(t, r)
 }
 
@@ -148,9 +148,7 @@ func (s *sender) failed(t *tenant, r *receiver, j *job, now outbox.Time) {
 			down.Until = r.trouble.Until
 		}
 		r.trouble, r.failures = &down, 0
-		if s.route.Guard.limits.Concurrency == 0 {
-			t.window = min(t.window, firstWindow)
-		}
+		t.window = min(t.window, s.firstWindow())
 		s.publish(t, r)
 	}
 }

@@ -101,9 +101,39 @@ func newSender(e *Engine, route *Route) *sender {
 	return s
 }
 
+// setRoute applies new rules to the sends that have yet to begin.
+func (s *sender) setRoute(route *Route) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	old, now := s.route, s.e.Now()
+	s.route = route
+	// What is known of receivers is forgotten if it would now mean something else.
+	reset := func(r *receiver) {
+		if old.Guard.traits.OneAddress != route.Guard.traits.OneAddress || r.down() && route.DownAfter == 0 {
+			r.trouble, r.slow, r.probing = nil, nil, false
+		}
+	}
+	reset(&s.whole)
+	if route.Guard.limits.Rate == 0 {
+		s.pace = pace{}
+	}
+	for _, t := range s.tenants {
+		reset(&t.receiver)
+		if old.Guard.limits.Concurrency != route.Guard.limits.Concurrency {
+			t.window = s.firstWindow()
+		}
+		if old.TenantRate != route.TenantRate {
+			t.pace = pace{}
+		}
+		s.review(t, now)
+	}
+	s.dispatch(now)
+}
+
 func (s *sender) run(ctx context.Context) {
 	s.mu.Lock()
 	s.ctx = ctx
+	s.dispatch(s.e.Now())
 	s.mu.Unlock()
 	pause := time.Duration(0)
 	for ctx.Err() == nil {

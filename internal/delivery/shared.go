@@ -132,6 +132,13 @@ func (s *shared) interval() time.Duration {
 	return min(every, s.e.LeaseTTL/8)
 }
 
+// readAtStart fills the mirror, if the store answers.
+func (s *shared) readAtStart(ctx context.Context) {
+	for more := true; more; {
+		_, more, _ = s.exchange(ctx, nil) // run reports a failure
+	}
+}
+
 // catchUp makes the queued writes and reads all that is new, and reports whether it could.
 func (s *shared) catchUp(ctx context.Context) bool {
 	s.e.leases.renew()

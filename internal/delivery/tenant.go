@@ -1,6 +1,7 @@
 package delivery
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 	"time"
@@ -9,8 +10,8 @@ import (
 )
 
 const (
-	firstWindow = 4
-	maxWindow   = 64
+	startingWindow = 4
+	maxWindow      = 64
 	// slowAfter is how long a tenant's sends may go unanswered before it counts as slow.
 	slowAfter = 2 * time.Second
 	// idleAfter is how long a tenant with nothing waiting is remembered.
@@ -86,10 +87,7 @@ func (s *sender) tenant(name string, now outbox.Time) *tenant {
 	if t != nil {
 		return t
 	}
-	t = &tenant{name: name, firstSlice: firstSlice(name), window: firstWindow, progressed: now}
-	if limit := s.route.Guard.limits.Concurrency; limit > 0 {
-		t.window = int32(limit)
-	}
+	t = &tenant{name: name, firstSlice: firstSlice(name), window: s.firstWindow(), progressed: now}
 	for i := range t.queues {
 		t.queues[i].next = never
 	}
@@ -150,6 +148,11 @@ func (s *sender) dropReady(t *tenant) {
 		s.expect(t, j.Part, j.Position())
 	}
 	t.ready = fifo[*job]{}
+}
+
+// firstWindow is how many sends a tenant starts with.
+func (s *sender) firstWindow() int32 {
+	return int32(cmp.Or(s.route.Guard.limits.Concurrency, startingWindow))
 }
 
 // windowLimit is the most sends that a tenant may have in flight from this process.
