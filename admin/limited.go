@@ -93,9 +93,10 @@ func (l *limited) PublishBatch(ctx context.Context, to service.Target, batch []s
 	// Under a small limit, a batch goes in parts that fit one sink's share.
 	width, most := min(len(batch), to.Width()), max(int(p.size)*shareFactor/(shareFactor+1), 1)
 	return within(p, o, min(width, most), func() (all []service.Published, _ error) {
-		if width <= most {
+		if width <= most || to.Async {
 			return l.Service.PublishBatch(ctx, to, batch)
 		}
+		// Any send time is refused with the first part, before a message is sent.
 		for part := range slices.Chunk(batch, most) {
 			results, err := l.Service.PublishBatch(ctx, to, part)
 			if err != nil {
@@ -133,6 +134,10 @@ func (l *limited) Replay(ctx context.Context, id string, edit *dlq.Patch) (none 
 		defer release()
 		return l.Service.Replay(ctx, id, edit)
 	})
+}
+
+func (l *limited) ReplayAsync(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
+	return read(ctx, small, func() (dlq.Replayed, error) { return l.Service.ReplayAsync(ctx, id, edit) })
 }
 
 func (l *limited) Show(ctx context.Context, id string) (service.Shown, error) {

@@ -69,7 +69,7 @@ func (r *Client) Publish(ctx context.Context, to service.Target, m sink.Message)
 		method = r.client.Enqueue
 	}
 	in := messageToWire(m)
-	in.Sink = to.Sink
+	in.Sink, in.SendAt = to.Sink, sendTimeToWire(to.SendTime(0))
 	w, err := change(ctx, r, method, in)
 	return publishedFromWire(w), err
 }
@@ -84,9 +84,10 @@ func (r *Client) PublishBatch(ctx context.Context, to service.Target, messages [
 		return nil, err
 	}
 	results := make([]service.Published, 0, len(messages))
-	for _, part := range splitBatch(messages) {
-		w, err := &pb.PublishBatchResponse{}, service.ErrNotSent
-		if ctx.Err() == nil {
+	var failure error // of an earlier part, which no enqueued message may overtake
+	for _, part := range splitBatch(to, messages) {
+		w, err := &pb.PublishBatchResponse{}, cmp.Or(failure, service.ErrNotSent)
+		if ctx.Err() == nil && failure == nil {
 			w, err = change(ctx, r, r.client.PublishBatch, &pb.PublishBatchRequest{Sink: to.Sink, Async: to.Async, Messages: part})
 		}
 		if err == nil && len(w.Results) != len(part) {
@@ -95,6 +96,9 @@ func (r *Client) PublishBatch(ctx context.Context, to service.Target, messages [
 		oversized := len(part) == 1 && errors.Is(err, errcode.InvalidArgument)
 		if err != nil && len(results) == 0 && !oversized && ctx.Err() == nil {
 			return nil, err
+		}
+		if to.Async && !oversized {
+			failure = err
 		}
 		for i := range part {
 			if err != nil {
@@ -108,11 +112,12 @@ func (r *Client) PublishBatch(ctx context.Context, to service.Target, messages [
 }
 
 // splitBatch returns at least one part. A large message has one to itself.
-func splitBatch(messages []sink.Message) (parts [][]*pb.PublishRequest) {
+func splitBatch(to service.Target, messages []sink.Message) (parts [][]*pb.PublishRequest) {
 	var part []*pb.PublishRequest
 	total := 0
-	for _, m := range messages {
+	for i, m := range messages {
 		w := messageToWire(m)
+		w.SendAt = sendTimeToWire(to.SendTime(i))
 		size := proto.Size(w)
 		if len(part) > 0 && total+size > requestBytes {
 			parts, part, total = append(parts, part), nil, 0
@@ -160,6 +165,11 @@ func (r *Client) Show(ctx context.Context, id string) (service.Shown, error) {
 // Replay implements service.Service.
 func (r *Client) Replay(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
 	return convert[dlq.Replayed](change(ctx, r, r.client.DlqReplay, &pb.DlqReplayRequest{Id: id, Edit: editToWire(edit)}))
+}
+
+// ReplayAsync implements service.Service.
+func (r *Client) ReplayAsync(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
+	return convert[dlq.Replayed](change(ctx, r, r.client.DlqReplay, &pb.DlqReplayRequest{Id: id, Edit: editToWire(edit), Async: true}))
 }
 
 // Discard implements service.Service.

@@ -67,6 +67,9 @@ func DecodeJSON(data []byte, m proto.Message) error {
 	}
 	if err := protojson.Unmarshal(data, m); err != nil {
 		text := strings.TrimSpace(strings.TrimPrefix(err.Error(), "proto:"))
+		if strings.Contains(text, "string field body:") {
+			return errcode.InvalidArgument.Errorf("body is not a JSON string; %s", service.BodyForm)
+		}
 		return errcode.InvalidArgument.Errorf("the JSON is not a %s: %.200s", m.ProtoReflect().Descriptor().Name(), validText(text))
 	}
 	return nil

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"time"
 
 	"connectrpc.com/connect"
 
@@ -45,10 +46,11 @@ func (s *server) Enqueue(ctx context.Context, r *connect.Request[pb.PublishReque
 }
 
 func (s *server) publish(ctx context.Context, r *connect.Request[pb.PublishRequest], to service.Target) (*connect.Response[pb.Published], error) {
-	m, err := messageFromWire(r.Msg)
+	m, sendAt, err := requestFromWire(r.Msg)
 	if err != nil {
 		return nil, Error(err)
 	}
+	to.SendAt = []time.Time{sendAt}
 	ctx, done := s.calls.track(ctx, r.Header())
 	defer done()
 	result, err := s.s.Publish(ctx, to, m)
@@ -57,9 +59,10 @@ func (s *server) publish(ctx context.Context, r *connect.Request[pb.PublishReque
 
 func (s *server) PublishBatch(ctx context.Context, r *connect.Request[pb.PublishBatchRequest]) (*connect.Response[pb.PublishBatchResponse], error) {
 	messages := make([]sink.Message, len(r.Msg.Messages))
+	to := service.Target{Sink: r.Msg.Sink, Async: r.Msg.Async, SendAt: make([]time.Time, len(messages))}
 	for i, w := range r.Msg.Messages {
 		var err error
-		if messages[i], err = messageFromWire(w); err != nil {
+		if messages[i], to.SendAt[i], err = requestFromWire(w); err != nil {
 			return nil, Error(errcode.InvalidArgument.Errorf("message %d: %w", i+1, err))
 		}
 		if w.Sink != "" && w.Sink != r.Msg.Sink {
@@ -68,7 +71,7 @@ func (s *server) PublishBatch(ctx context.Context, r *connect.Request[pb.Publish
 	}
 	ctx, done := s.calls.track(ctx, r.Header())
 	defer done()
-	results, err := s.s.PublishBatch(ctx, service.Target{Sink: r.Msg.Sink, Async: r.Msg.Async}, messages)
+	results, err := s.s.PublishBatch(ctx, to, messages)
 	w := &pb.PublishBatchResponse{Results: make([]*pb.Published, len(results))}
 	for i, result := range results {
 		w.Results[i] = publishedToWire(result)
@@ -123,6 +126,9 @@ func (s *server) DlqReplay(ctx context.Context, r *connect.Request[pb.DlqReplayR
 	}
 	ctx, done := s.calls.track(ctx, r.Header())
 	defer done()
+	if r.Msg.Async {
+		return replyAs[pb.DlqReplayResponse](s.s.ReplayAsync(ctx, r.Msg.Id, edit))
+	}
 	return replyAs[pb.DlqReplayResponse](s.s.Replay(ctx, r.Msg.Id, edit))
 }
 

@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/base64field"
 	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/when"
 	pb "github.com/parsec/parsec/proto/parsec/v1"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -43,6 +45,24 @@ func messageFromWire(w wholeMessage) (sink.Message, error) {
 	m := contentFromWire(&j, w)
 	m.ID, m.Tenant, m.OrderKey = j.Text("message_id", w.GetMessageId(), w.GetMessageIdBase64()), w.GetTenant(), w.GetOrderKey()
 	return m, j.Err
+}
+
+// requestFromWire returns a request's message, and its send time or zero.
+func requestFromWire(w *pb.PublishRequest) (m sink.Message, sendAt time.Time, err error) {
+	if m, err = messageFromWire(w); err != nil || w.SendAt == "" {
+		return m, sendAt, err
+	}
+	if sendAt, err = when.Time(w.SendAt); err != nil {
+		err = fmt.Errorf("send_at: %w", err)
+	}
+	return m, sendAt, err
+}
+
+func sendTimeToWire(at time.Time) string {
+	if at.IsZero() {
+		return ""
+	}
+	return at.UTC().Format(time.RFC3339Nano)
 }
 
 func contentFromWire(j *base64field.Joiner, c content) sink.Message {

@@ -2,11 +2,9 @@ package service
 
 import (
 	"context"
-	"errors"
 	"io"
 	"maps"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,9 +12,6 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/jsonl"
-	"github.com/parsec/parsec/internal/secret"
-	"github.com/parsec/parsec/retrier"
-	"github.com/parsec/parsec/sink"
 )
 
 // Local serves p, which stays the caller's to close. If reports is not nil, it
@@ -61,65 +56,6 @@ func CompleteReports(reports []Report) []Report {
 
 func (l *local) Limits(context.Context) (Limits, error) {
 	return Limits{MaxBodyBytes: l.p.DLQ().MaxBodyBytes(), MaxLineBytes: jsonl.MaxLineBytes(l.p.DLQ().MaxBodyBytes())}, nil
-}
-
-func (l *local) Publish(ctx context.Context, to Target, m sink.Message) (Published, error) {
-	send := l.p.PublishOrSink
-	if to.Async {
-		send = func(ctx context.Context, name string, m sink.Message) (parsec.Result, error) {
-			return l.p.Enqueue(ctx, name, m)
-		}
-	}
-	r, err := send(ctx, to.Sink, m)
-	result := Published{Outcome: r.Outcome, Attempts: r.Attempts, MessageID: r.MessageID, ID: r.ItemID, Reason: r.Reason}
-	if failure, ok := errors.AsType[*retrier.Error](r.Err); ok {
-		text := secret.Scrub(failure.Cause().Error(), secret.InMessage(m.Recipient, m.Headers))
-		result.LastError = strings.ToValidUTF8(text[:min(len(text), dlq.MaxErrorBytes)], "\uFFFD")
-	}
-	return result, err
-}
-
-// Width is how many messages of a batch are in flight at once. Writes to the
-// outbox are committed together, so more of them is faster and troubles no receiver.
-func (t Target) Width() int {
-	if t.Async {
-		return 256
-	}
-	return 64
-}
-
-// CheckBatch refuses a batch of more than MaxBatch messages.
-func CheckBatch(size int) error {
-	if size > MaxBatch {
-		return errcode.InvalidArgument.Errorf("the batch has %d messages, over the limit of %d", size, MaxBatch)
-	}
-	return nil
-}
-
-// ErrNotSent is the result for a message of a batch that was interrupted before its turn.
-var ErrNotSent = errcode.Unavailable.Errorf("interrupted before the message was sent")
-
-func (l *local) PublishBatch(ctx context.Context, to Target, messages []sink.Message) ([]Published, error) {
-	if err := CheckBatch(len(messages)); err != nil {
-		return nil, err
-	}
-	if _, err := l.p.Sink(to.Sink); err != nil {
-		return nil, err
-	}
-	results := make([]Published, len(messages))
-	var sends errgroup.Group
-	sends.SetLimit(to.Width())
-	for i, m := range messages {
-		sends.Go(func() error {
-			err := ErrNotSent
-			if ctx.Err() == nil {
-				results[i], err = l.Publish(ctx, to, m)
-			}
-			results[i].Err = err
-			return nil
-		})
-	}
-	return results, sends.Wait()
 }
 
 func (l *local) queue(from Selection) (*dlq.Queue, error) {
@@ -184,6 +120,10 @@ func (l *local) Replay(ctx context.Context, id string, edit *dlq.Patch) (dlq.Rep
 		return l.p.DLQ().EditAndReplay(ctx, id, *edit)
 	}
 	return l.p.DLQ().Replay(ctx, id)
+}
+
+func (l *local) ReplayAsync(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error) {
+	return l.p.DLQ().ReplayAsync(ctx, id, edit)
 }
 
 func (l *local) Discard(ctx context.Context, id string, lineage bool) (dlq.Discarded, error) {

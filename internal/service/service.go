@@ -5,6 +5,7 @@ package service
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
@@ -23,9 +24,9 @@ type Service interface {
 	Limits(ctx context.Context) (Limits, error)
 
 	Publish(ctx context.Context, to Target, m sink.Message) (Published, error)
-	// PublishBatch sends up to MaxBatch messages side by side, and returns a
-	// result for each, in order. An error is about the whole call, such as an
-	// unknown sink, and comes with no results.
+	// PublishBatch sends up to MaxBatch messages side by side, or enqueues them
+	// in order, and returns a result for each. An error is about the whole call,
+	// such as an unknown sink, and comes with no results.
 	PublishBatch(ctx context.Context, to Target, messages []sink.Message) ([]Published, error)
 
 	List(ctx context.Context, from Selection, limit int, cursor string) (dlq.Page, error)
@@ -37,6 +38,8 @@ type Service interface {
 
 	// Replay edits the message first, unless edit is nil.
 	Replay(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error)
+	// ReplayAsync is Replay by way of the outbox.
+	ReplayAsync(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error)
 	Discard(ctx context.Context, id string, lineage bool) (dlq.Discarded, error)
 	ReplayAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error)
 	DiscardAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error)
@@ -83,7 +86,21 @@ type Target struct {
 	Sink string
 	// Async puts the message in the outbox, and does not wait for its delivery.
 	Async bool
+	// SendAt is nil, or has the send time of each message of the call. The zero
+	// time is none. A send time needs Async.
+	SendAt []time.Time
 }
+
+// SendTime returns the send time of the call's message at index, or zero.
+func (t Target) SendTime(index int) time.Time {
+	if index >= len(t.SendAt) {
+		return time.Time{}
+	}
+	return t.SendAt[index]
+}
+
+// BodyForm follows the refusal of a body that is a JSON value other than a string.
+const BodyForm = `a body is text, so write JSON inside a string, as in "body": "{\"order\": 88}"`
 
 // Published is what became of a message.
 type Published struct {

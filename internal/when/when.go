@@ -43,6 +43,18 @@ func Bound(text string) (time.Time, error) {
 // Time reads a time or a date. With no zone it is UTC, and a date means its first instant.
 func Time(text string) (time.Time, error) { return parse(text, spellings) }
 
+// Delay reads a length of time such as 90s, 24h or 3d.
+func Delay(text string) (time.Duration, error) {
+	d, ok := parseAge(text)
+	if text == "0" {
+		return 0, nil
+	}
+	if !ok || strings.Contains(strings.ToLower(text), "ago") || strings.Contains(text, "M") && !strings.ContainsAny(text, "hH") {
+		return 0, errcode.InvalidArgument.Errorf("%.64q is not a delay; write it with its unit, as 90s, 15m, 24h or 3d", text)
+	}
+	return d, nil
+}
+
 func parseAge(text string) (time.Duration, bool) {
 	text = strings.TrimSuffix(strings.ToLower(strings.Join(strings.Fields(text), "")), "ago")
 	parts := agePattern.FindStringSubmatch(text)

@@ -196,8 +196,15 @@ type SinkStatus struct {
 	LastErrorAt     *string `protobuf:"bytes,13,opt,name=last_error_at,json=lastErrorAt,proto3,oneof" json:"last_error_at,omitempty"`
 	LastDeliveredAt *string `protobuf:"bytes,14,opt,name=last_delivered_at,json=lastDeliveredAt,proto3,oneof" json:"last_delivered_at,omitempty"`
 	Totals          *Totals `protobuf:"bytes,15,opt,name=totals,proto3" json:"totals,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The order keys that wait for a dead letter.
+	HeldKeys int64 `protobuf:"varint,16,opt,name=held_keys,json=heldKeys,proto3" json:"held_keys"`
+	// An operator has paused the whole sink.
+	Paused           bool  `protobuf:"varint,17,opt,name=paused,proto3" json:"paused"`
+	PausedTenants    int32 `protobuf:"varint,18,opt,name=paused_tenants,json=pausedTenants,proto3" json:"paused_tenants"`
+	DownTenants      int32 `protobuf:"varint,19,opt,name=down_tenants,json=downTenants,proto3" json:"down_tenants"`
+	ThrottledTenants int32 `protobuf:"varint,20,opt,name=throttled_tenants,json=throttledTenants,proto3" json:"throttled_tenants"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *SinkStatus) Reset() {
@@ -333,6 +340,41 @@ func (x *SinkStatus) GetTotals() *Totals {
 		return x.Totals
 	}
 	return nil
+}
+
+func (x *SinkStatus) GetHeldKeys() int64 {
+	if x != nil {
+		return x.HeldKeys
+	}
+	return 0
+}
+
+func (x *SinkStatus) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *SinkStatus) GetPausedTenants() int32 {
+	if x != nil {
+		return x.PausedTenants
+	}
+	return 0
+}
+
+func (x *SinkStatus) GetDownTenants() int32 {
+	if x != nil {
+		return x.DownTenants
+	}
+	return 0
+}
+
+func (x *SinkStatus) GetThrottledTenants() int32 {
+	if x != nil {
+		return x.ThrottledTenants
+	}
+	return 0
 }
 
 // Totals counts what the server has done for a sink since it started.
@@ -627,7 +669,9 @@ type PublishRequest struct {
 	// Whose message it is. If empty, it is made from the recipient.
 	Tenant string `protobuf:"bytes,12,opt,name=tenant,proto3" json:"tenant"`
 	// Enqueued messages with the same sink, tenant and order key are sent in order.
-	OrderKey      string `protobuf:"bytes,13,opt,name=order_key,json=orderKey,proto3" json:"order_key"`
+	OrderKey string `protobuf:"bytes,13,opt,name=order_key,json=orderKey,proto3" json:"order_key"`
+	// When an enqueued message is to be sent: a time, in UTC unless it has a zone.
+	SendAt        string `protobuf:"bytes,14,opt,name=send_at,json=sendAt,proto3" json:"send_at"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -753,9 +797,16 @@ func (x *PublishRequest) GetOrderKey() string {
 	return ""
 }
 
+func (x *PublishRequest) GetSendAt() string {
+	if x != nil {
+		return x.SendAt
+	}
+	return ""
+}
+
 type Published struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// delivered, dead_lettered or queued.
+	// delivered, dead_lettered, queued, or duplicate under a sink's unique_for.
 	Outcome   string `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome"`
 	Attempts  int32  `protobuf:"varint,2,opt,name=attempts,proto3" json:"attempts"`
 	MessageId string `protobuf:"bytes,3,opt,name=message_id,json=messageId,proto3" json:"message_id"`
@@ -1031,11 +1082,12 @@ type Filter struct {
 	Recipient string `protobuf:"bytes,6,opt,name=recipient,proto3" json:"recipient"`
 	// The key of a Cause.
 	Cause string `protobuf:"bytes,7,opt,name=cause,proto3" json:"cause"`
-	// The whole tenant and the whole message id, in their exact letter case.
-	Tenant    string `protobuf:"bytes,8,opt,name=tenant,proto3" json:"tenant"`
-	MessageId string `protobuf:"bytes,9,opt,name=message_id,json=messageId,proto3" json:"message_id"`
+	// The whole tenant and the whole message id, in their exact letter case. These
+	// and state are refused if they are present but empty.
+	Tenant    *string `protobuf:"bytes,8,opt,name=tenant,proto3,oneof" json:"tenant,omitempty"`
+	MessageId *string `protobuf:"bytes,9,opt,name=message_id,json=messageId,proto3,oneof" json:"message_id,omitempty"`
 	// Only for the outbox: scheduled, waiting, sending, held or paused.
-	State         string `protobuf:"bytes,10,opt,name=state,proto3" json:"state"`
+	State         *string `protobuf:"bytes,10,opt,name=state,proto3,oneof" json:"state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1120,22 +1172,22 @@ func (x *Filter) GetCause() string {
 }
 
 func (x *Filter) GetTenant() string {
-	if x != nil {
-		return x.Tenant
+	if x != nil && x.Tenant != nil {
+		return *x.Tenant
 	}
 	return ""
 }
 
 func (x *Filter) GetMessageId() string {
-	if x != nil {
-		return x.MessageId
+	if x != nil && x.MessageId != nil {
+		return *x.MessageId
 	}
 	return ""
 }
 
 func (x *Filter) GetState() string {
-	if x != nil {
-		return x.State
+	if x != nil && x.State != nil {
+		return *x.State
 	}
 	return ""
 }
@@ -2007,9 +2059,11 @@ func (x *DlqShowResponse) GetLineage() []*Item {
 }
 
 type DlqReplayRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id"`
-	Edit          *Edit                  `protobuf:"bytes,2,opt,name=edit,proto3" json:"edit,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id"`
+	Edit  *Edit                  `protobuf:"bytes,2,opt,name=edit,proto3" json:"edit,omitempty"`
+	// Move the item to the outbox, and do not wait for its delivery.
+	Async         bool `protobuf:"varint,3,opt,name=async,proto3" json:"async"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2056,6 +2110,13 @@ func (x *DlqReplayRequest) GetEdit() *Edit {
 		return x.Edit
 	}
 	return nil
+}
+
+func (x *DlqReplayRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
 }
 
 // Edit corrects a message, which is then sent under a new message id. What it
@@ -2180,7 +2241,7 @@ func (x *Edit) GetRemoveHeaders() []string {
 type DlqReplayResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id"`
-	// delivered or dead_lettered.
+	// delivered, dead_lettered or queued.
 	Outcome   string `protobuf:"bytes,2,opt,name=outcome,proto3" json:"outcome"`
 	Attempts  int32  `protobuf:"varint,3,opt,name=attempts,proto3" json:"attempts"`
 	MessageId string `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id"`
@@ -2399,7 +2460,9 @@ type BulkRequest struct {
 	// Sends in flight, at most 1,000. Default 16.
 	Concurrency int64 `protobuf:"varint,7,opt,name=concurrency,proto3" json:"concurrency"`
 	// Do not stop early on a sink that is still down.
-	KeepGoing     bool `protobuf:"varint,8,opt,name=keep_going,json=keepGoing,proto3" json:"keep_going"`
+	KeepGoing bool `protobuf:"varint,8,opt,name=keep_going,json=keepGoing,proto3" json:"keep_going"`
+	// A replay moves the items to the outbox in place of sending them.
+	Async         bool `protobuf:"varint,9,opt,name=async,proto3" json:"async"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2490,6 +2553,13 @@ func (x *BulkRequest) GetKeepGoing() bool {
 	return false
 }
 
+func (x *BulkRequest) GetAsync() bool {
+	if x != nil {
+		return x.Async
+	}
+	return false
+}
+
 // Summary says how far a bulk run got. All but discarded count lineages.
 type Summary struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
@@ -2502,8 +2572,10 @@ type Summary struct {
 	// The newest item that the run covers.
 	Through string `protobuf:"bytes,7,opt,name=through,proto3" json:"through"`
 	// interrupted or sink_down, if the run ended early.
-	Stopped       string `protobuf:"bytes,8,opt,name=stopped,proto3" json:"stopped"`
-	LastError     string `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error"`
+	Stopped   string `protobuf:"bytes,8,opt,name=stopped,proto3" json:"stopped"`
+	LastError string `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error"`
+	// Moved to the outbox.
+	Queued        int64 `protobuf:"varint,10,opt,name=queued,proto3" json:"queued"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2599,6 +2671,13 @@ func (x *Summary) GetLastError() string {
 		return x.LastError
 	}
 	return ""
+}
+
+func (x *Summary) GetQueued() int64 {
+	if x != nil {
+		return x.Queued
+	}
+	return 0
 }
 
 type BulkProgress struct {
@@ -2960,7 +3039,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"storeError\x88\x01\x01\x12/\n" +
 	"\treporters\x18\n" +
 	" \x03(\v2\x11.parsec.v1.ReportR\treportersB\x0e\n" +
-	"\f_store_error\"\xf2\x04\n" +
+	"\f_store_error\"\x9e\x06\n" +
 	"\n" +
 	"SinkStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
@@ -2979,7 +3058,12 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"last_error\x18\f \x01(\tH\x04R\tlastError\x88\x01\x01\x12'\n" +
 	"\rlast_error_at\x18\r \x01(\tH\x05R\vlastErrorAt\x88\x01\x01\x12/\n" +
 	"\x11last_delivered_at\x18\x0e \x01(\tH\x06R\x0flastDeliveredAt\x88\x01\x01\x12)\n" +
-	"\x06totals\x18\x0f \x01(\v2\x11.parsec.v1.TotalsR\x06totalsB\t\n" +
+	"\x06totals\x18\x0f \x01(\v2\x11.parsec.v1.TotalsR\x06totals\x12\x1b\n" +
+	"\theld_keys\x18\x10 \x01(\x03R\bheldKeys\x12\x16\n" +
+	"\x06paused\x18\x11 \x01(\bR\x06paused\x12%\n" +
+	"\x0epaused_tenants\x18\x12 \x01(\x05R\rpausedTenants\x12!\n" +
+	"\fdown_tenants\x18\x13 \x01(\x05R\vdownTenants\x12+\n" +
+	"\x11throttled_tenants\x18\x14 \x01(\x05R\x10throttledTenantsB\t\n" +
 	"\a_oldestB\x10\n" +
 	"\x0e_outbox_oldestB\n" +
 	"\n" +
@@ -3017,7 +3101,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\rLimitsRequest\"\\\n" +
 	"\x0eLimitsResponse\x12$\n" +
 	"\x0emax_body_bytes\x18\x01 \x01(\x03R\fmaxBodyBytes\x12$\n" +
-	"\x0emax_line_bytes\x18\x02 \x01(\x03R\fmaxLineBytes\"\xd4\x06\n" +
+	"\x0emax_line_bytes\x18\x02 \x01(\x03R\fmaxLineBytes\"\xed\x06\n" +
 	"\x0ePublishRequest\x12\x12\n" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x1d\n" +
 	"\n" +
@@ -3034,7 +3118,8 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	" \x03(\v2&.parsec.v1.PublishRequest.HeadersEntryR\aheaders\x12S\n" +
 	"\x0eheaders_base64\x18\v \x03(\v2,.parsec.v1.PublishRequest.HeadersBase64EntryR\rheadersBase64\x12\x16\n" +
 	"\x06tenant\x18\f \x01(\tR\x06tenant\x12\x1b\n" +
-	"\torder_key\x18\r \x01(\tR\borderKey\x1a<\n" +
+	"\torder_key\x18\r \x01(\tR\borderKey\x12\x17\n" +
+	"\asend_at\x18\x0e \x01(\tR\x06sendAt\x1a<\n" +
 	"\x0eRecipientEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aB\n" +
@@ -3066,7 +3151,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x05async\x18\x02 \x01(\bR\x05async\x125\n" +
 	"\bmessages\x18\x03 \x03(\v2\x19.parsec.v1.PublishRequestR\bmessages\"F\n" +
 	"\x14PublishBatchResponse\x12.\n" +
-	"\aresults\x18\x01 \x03(\v2\x14.parsec.v1.PublishedR\aresults\"\xfb\x01\n" +
+	"\aresults\x18\x01 \x03(\v2\x14.parsec.v1.PublishedR\aresults\"\xae\x02\n" +
 	"\x06Filter\x12\x14\n" +
 	"\x05since\x18\x01 \x01(\tR\x05since\x12\x14\n" +
 	"\x05until\x18\x02 \x01(\tR\x05until\x12\x16\n" +
@@ -3074,12 +3159,15 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\tR\x05error\x12\x16\n" +
 	"\x06search\x18\x05 \x01(\tR\x06search\x12\x1c\n" +
 	"\trecipient\x18\x06 \x01(\tR\trecipient\x12\x14\n" +
-	"\x05cause\x18\a \x01(\tR\x05cause\x12\x16\n" +
-	"\x06tenant\x18\b \x01(\tR\x06tenant\x12\x1d\n" +
+	"\x05cause\x18\a \x01(\tR\x05cause\x12\x1b\n" +
+	"\x06tenant\x18\b \x01(\tH\x00R\x06tenant\x88\x01\x01\x12\"\n" +
 	"\n" +
-	"message_id\x18\t \x01(\tR\tmessageId\x12\x14\n" +
+	"message_id\x18\t \x01(\tH\x01R\tmessageId\x88\x01\x01\x12\x19\n" +
 	"\x05state\x18\n" +
-	" \x01(\tR\x05state\"b\n" +
+	" \x01(\tH\x02R\x05state\x88\x01\x01B\t\n" +
+	"\a_tenantB\r\n" +
+	"\v_message_idB\b\n" +
+	"\x06_state\"b\n" +
 	"\tSelection\x12\x12\n" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.parsec.v1.FilterR\x06filter\x12\x16\n" +
@@ -3181,10 +3269,11 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"a\n" +
 	"\x0fDlqShowResponse\x12#\n" +
 	"\x04item\x18\x01 \x01(\v2\x0f.parsec.v1.ItemR\x04item\x12)\n" +
-	"\alineage\x18\x02 \x03(\v2\x0f.parsec.v1.ItemR\alineage\"G\n" +
+	"\alineage\x18\x02 \x03(\v2\x0f.parsec.v1.ItemR\alineage\"]\n" +
 	"\x10DlqReplayRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
-	"\x04edit\x18\x02 \x01(\v2\x0f.parsec.v1.EditR\x04edit\"\xac\x06\n" +
+	"\x04edit\x18\x02 \x01(\v2\x0f.parsec.v1.EditR\x04edit\x12\x14\n" +
+	"\x05async\x18\x03 \x01(\bR\x05async\"\xac\x06\n" +
 	"\x04Edit\x12\x1d\n" +
 	"\asubject\x18\x01 \x01(\tH\x00R\asubject\x88\x01\x01\x12*\n" +
 	"\x0esubject_base64\x18\x02 \x01(\fH\x01R\rsubjectBase64\x88\x01\x01\x12\x17\n" +
@@ -3231,7 +3320,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x12DlqDiscardResponse\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1c\n" +
 	"\tdiscarded\x18\x02 \x01(\x05R\tdiscarded\x12\x1c\n" +
-	"\tremaining\x18\x03 \x03(\tR\tremaining\"\xf4\x01\n" +
+	"\tremaining\x18\x03 \x03(\tR\tremaining\"\x8a\x02\n" +
 	"\vBulkRequest\x12\x12\n" +
 	"\x04sink\x18\x01 \x01(\tR\x04sink\x12)\n" +
 	"\x06filter\x18\x02 \x01(\v2\x11.parsec.v1.FilterR\x06filter\x12\x10\n" +
@@ -3241,8 +3330,9 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x04rate\x18\x06 \x01(\x01H\x00R\x04rate\x88\x01\x01\x12 \n" +
 	"\vconcurrency\x18\a \x01(\x03R\vconcurrency\x12\x1d\n" +
 	"\n" +
-	"keep_going\x18\b \x01(\bR\tkeepGoingB\a\n" +
-	"\x05_rate\"\xf8\x01\n" +
+	"keep_going\x18\b \x01(\bR\tkeepGoing\x12\x14\n" +
+	"\x05async\x18\t \x01(\bR\x05asyncB\a\n" +
+	"\x05_rate\"\x90\x02\n" +
 	"\aSummary\x12\x18\n" +
 	"\amatched\x18\x01 \x01(\x03R\amatched\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\x03R\x04done\x12\x1c\n" +
@@ -3253,7 +3343,9 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\athrough\x18\a \x01(\tR\athrough\x12\x18\n" +
 	"\astopped\x18\b \x01(\tR\astopped\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\t \x01(\tR\tlastError\"R\n" +
+	"last_error\x18\t \x01(\tR\tlastError\x12\x16\n" +
+	"\x06queued\x18\n" +
+	" \x01(\x03R\x06queued\"R\n" +
 	"\fBulkProgress\x12,\n" +
 	"\asummary\x18\x01 \x01(\v2\x12.parsec.v1.SummaryR\asummary\x12\x14\n" +
 	"\x05final\x18\x02 \x01(\bR\x05final\"C\n" +
@@ -3442,6 +3534,7 @@ func file_parsec_v1_parsec_proto_init() {
 	file_parsec_v1_parsec_proto_msgTypes[1].OneofWrappers = []any{}
 	file_parsec_v1_parsec_proto_msgTypes[2].OneofWrappers = []any{}
 	file_parsec_v1_parsec_proto_msgTypes[4].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[12].OneofWrappers = []any{}
 	file_parsec_v1_parsec_proto_msgTypes[16].OneofWrappers = []any{}
 	file_parsec_v1_parsec_proto_msgTypes[24].OneofWrappers = []any{}
 	file_parsec_v1_parsec_proto_msgTypes[28].OneofWrappers = []any{}

@@ -2,17 +2,21 @@ package cli
 
 import (
 	"context"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/when"
 	"github.com/parsec/parsec/sink"
 )
 
 type publishFlags struct {
 	service.Target
 	to, subject, body, bodyFile, id string
+	tenant, orderKey                string
+	sendAt                          time.Time
 	recipient, headers              []string
 	file                            string
 	concurrency                     int
@@ -25,12 +29,16 @@ func (a *app) publishCommand() *cobra.Command {
 		Short: "Send a message, with retries, and park it if that fails",
 		Long: `Send a message, with retries, and park it in the DLQ if that fails. Exit status 0
 means that it was delivered, parked or, with --async, stored in the outbox.
+--order-key, --at and --after imply --async.
 
---file sends JSON Lines with an item's message fields, as dlq export writes them:
-message_id, recipient, subject, headers, and body or body_base64. Each line that is
+--file sends JSON Lines with these fields: message_id, tenant, order_key, send_at,
+recipient, subject, headers, and body or body_base64. The flags --tenant,
+--order-key, --at and --after apply to lines that lack the field. Each line that is
 not accepted is named on stderr, and the others are still sent.`,
 		Example: `  parsec publish orders --body '{"order": 88}' --header Content-Type=application/json
   parsec publish email --to ada@example.com --subject 'Invoice 88' --body-file invoice.txt
+  parsec publish orders --tenant cus_42 --order-key order-88 --body paid
+  parsec publish email --to ada@example.com --body 'Your trial ends soon.' --after 3d
   parsec publish orders --file orders.jsonl --async`,
 		Args:              arguments(1, 1, "one sink"),
 		ValidArgsFunction: a.completeSink,
@@ -44,15 +52,27 @@ not accepted is named on stderr, and the others are still sent.`,
 	flags.StringArrayVar(&f.headers, "header", nil, "a header, as `NAME=VALUE`")
 	flags.StringVar(&f.id, "id", "", "the message's `ID`; by default one is generated")
 	flags.BoolVar(&f.Async, "async", false, "store it in the outbox and return; a server delivers it")
+	flags.Var(onceText(&f.tenant), "tenant", "whose message it is; by default the `TENANT` is made from the recipient")
+	flags.Var(onceText(&f.orderKey), "order-key", "send a tenant's messages with this `KEY` one at a time, in order")
+	flags.Var(&once{set: func(text string) (err error) {
+		f.sendAt, err = when.Time(text)
+		return err
+	}}, "at", "send it at the time `T`, in UTC unless it has a zone")
+	flags.Var(&once{set: func(text string) error {
+		delay, err := when.Delay(text)
+		f.sendAt = time.Now().Add(delay)
+		return err
+	}}, "after", "send it after the delay `D`, such as 15m or 3d")
 	flags.StringVar(&f.file, "file", "", "send each line of a JSON Lines `FILE`; - is stdin")
 	flags.IntVar(&f.concurrency, "concurrency", 0, "with --file, keep at most `N` lines in flight; 1 keeps their order")
 	allowEmpty(flags, "subject", "body")
 	cmd.MarkFlagsMutuallyExclusive("body", "body-file")
+	cmd.MarkFlagsMutuallyExclusive("order-key", "at", "after")
 	for _, name := range []string{"to", "recipient", "subject", "body", "body-file", "header", "id"} {
 		cmd.MarkFlagsMutuallyExclusive("file", name)
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		f.Sink = args[0]
+		f.Sink, f.Async = args[0], f.Async || f.orderKey != "" || flags.Changed("at") || flags.Changed("after")
 		if flags.Changed("concurrency") && (f.file == "" || f.concurrency < 1 || f.concurrency > 1000) {
 			return usagef("--concurrency goes with --file, and must be from 1 to 1000")
 		}
@@ -80,7 +100,8 @@ func (a *app) withSender(ctx context.Context, to service.Target, command func(se
 }
 
 func (a *app) publishOne(ctx context.Context, f *publishFlags) (err error) {
-	m := sink.Message{ID: f.id, Subject: f.subject, Body: []byte(f.body)}
+	m := sink.Message{ID: f.id, Subject: f.subject, Body: []byte(f.body), Tenant: f.tenant, OrderKey: f.orderKey}
+	f.SendAt = []time.Time{f.sendAt}
 	if m.Recipient, err = recipient(f.to, "recipient", f.recipient); err != nil {
 		return err
 	}

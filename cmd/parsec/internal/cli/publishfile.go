@@ -3,9 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/jsonl"
 	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/tenant"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -27,6 +30,7 @@ type fileLine struct {
 	number  int
 	weight  int64
 	message sink.Message
+	sendAt  time.Time
 	err     error
 }
 
@@ -35,7 +39,7 @@ type fileLine struct {
 type fileSender struct {
 	app       *app
 	svc       service.Service
-	to        service.Target
+	flags     *publishFlags
 	batchSize int
 	window    *semaphore.Weighted
 	lines     chan fileLine
@@ -50,7 +54,13 @@ type fileSender struct {
 	counts publishedMany
 	// refusal is the code of the first line that was not accepted.
 	refusal errcode.Code
+	// refusedKeys has, for an order key, the first line that the outbox could not take.
+	refusedKeys map[orderKey]int
 }
+
+type orderKey struct{ tenant, key string }
+
+func orderKeyOf(m *sink.Message) orderKey { return orderKey{tenant.Of(m, true), m.OrderKey} }
 
 func (a *app) publishFile(ctx context.Context, f *publishFlags) error {
 	input, err := a.openInput(f.file)
@@ -67,13 +77,12 @@ func (a *app) publishFile(ctx context.Context, f *publishFlags) error {
 		if err != nil {
 			return err
 		}
-		s := &fileSender{app: a, svc: svc, to: f.Target, window: semaphore.NewWeighted(fileWindow), lines: make(chan fileLine, service.MaxBatch)}
-		workers := f.concurrency
-		if s.batchSize = 1; workers == 0 {
-			// A batch may take all of a server's sends, so only those for the outbox overlap.
-			if workers, s.batchSize = 1, service.MaxBatch; f.Async {
-				workers = 2
-			}
+		s := &fileSender{app: a, svc: svc, flags: f, refusedKeys: map[orderKey]int{}, window: semaphore.NewWeighted(fileWindow), lines: make(chan fileLine, service.MaxBatch)}
+		// One batch follows another: the outbox must get the lines in order, and a
+		// batch of direct sends may take all that a server allows.
+		workers := 1
+		if s.batchSize = cmp.Or(f.concurrency, service.MaxBatch); f.concurrency > 0 && !f.Async {
+			workers, s.batchSize = f.concurrency, 1
 		}
 		return s.run(ctx, input, limits, workers)
 	})
@@ -120,7 +129,9 @@ func (s *fileSender) read(ctx context.Context, input io.Reader, limits service.L
 		if err := s.window.Acquire(ctx, next.weight); err != nil {
 			return err
 		}
-		next.message, next.err = decodeMessage(line.Text, limits)
+		if next.message, next.sendAt, next.err = decodeLine(line.Text, limits); next.err == nil {
+			next.err = s.flags.complete(&next)
+		}
 		select {
 		case s.lines <- next:
 		case <-ctx.Done():
@@ -128,23 +139,6 @@ func (s *fileSender) read(ctx context.Context, input io.Reader, limits service.L
 		}
 	}
 	return nil
-}
-
-func decodeMessage(line []byte, limits service.Limits) (sink.Message, error) {
-	var item dlq.Item
-	switch err := item.UnmarshalJSON(line); {
-	case err != nil:
-		return sink.Message{}, err
-	case item.Damaged:
-		return sink.Message{}, errcode.InvalidArgument.Errorf("the item is damaged, and holds no message")
-	case item.Masked || item.FullBodyBytes > 0:
-		return sink.Message{}, errcode.InvalidArgument.Errorf("the item is cut short or masked, as list and show print it; use the output of export")
-	case len(item.Body) > limits.MaxBodyBytes:
-		return sink.Message{}, errcode.InvalidArgument.Errorf("the body has %d bytes, over the limit of %d (max_body_bytes)", len(item.Body), limits.MaxBodyBytes)
-	}
-	// A line written by hand may call the message's id what --id does.
-	item.Message.ID = cmp.Or(item.Message.ID, item.ID)
-	return item.Message, nil
 }
 
 // take waits for one line, and adds those that are ready. Lines are taken in order.
@@ -166,12 +160,14 @@ func (s *fileSender) take(ctx context.Context) (batch []fileLine) {
 
 func (s *fileSender) send(ctx context.Context, batch []fileLine) {
 	var messages []sink.Message
-	for _, line := range batch {
-		if line.err == nil {
-			messages = append(messages, line.message)
+	to := s.flags.Target
+	for i := range batch {
+		line := &batch[i]
+		if line.err = cmp.Or(line.err, s.checkOrder(line)); line.err == nil {
+			messages, to.SendAt = append(messages, line.message), append(to.SendAt, line.sendAt)
 		}
 	}
-	results, failure := s.svc.PublishBatch(ctx, s.to, messages)
+	results, failure := s.svc.PublishBatch(ctx, to, messages)
 	if failure != nil {
 		s.stop(failure)
 	}
@@ -182,9 +178,26 @@ func (s *fileSender) send(ctx context.Context, batch []fileLine) {
 		if result.Err == nil {
 			result, results = results[0], results[1:]
 		}
+		if line.message.OrderKey != "" && result.Err != nil && !errors.Is(result.Err, errcode.InvalidArgument) {
+			key := orderKeyOf(&line.message)
+			s.refusedKeys[key] = cmp.Or(s.refusedKeys[key], line.number)
+		}
 		s.count(line.number, result)
 		s.window.Release(line.weight)
 	}
+}
+
+// checkOrder refuses a line that would overtake one which has to be sent again.
+func (s *fileSender) checkOrder(line *fileLine) error {
+	if line.message.OrderKey == "" {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if first, ok := s.refusedKeys[orderKeyOf(&line.message)]; ok {
+		return errcode.Overflow.Errorf("not sent, since line %d has the same order key and was not accepted", first)
+	}
+	return nil
 }
 
 func (s *fileSender) count(number int, p service.Published) {
@@ -198,6 +211,8 @@ func (s *fileSender) count(number int, p service.Published) {
 		s.counts.Delivered++
 	case p.Outcome == dlq.Queued:
 		s.counts.Queued++
+	case p.Outcome == dlq.Duplicate:
+		s.counts.Duplicate++
 	default:
 		s.counts.DeadLettered++
 	}
@@ -208,12 +223,13 @@ type publishedMany struct {
 	Delivered    int64 `json:"delivered"`
 	DeadLettered int64 `json:"dead_lettered"`
 	Queued       int64 `json:"queued"`
+	Duplicate    int64 `json:"duplicate"`
 	Rejected     int64 `json:"rejected"`
 }
 
 func (publishedMany) kind() string { return "parsec.published" }
 
 func (p publishedMany) table(t *table) {
-	t.row("LINES", "DELIVERED", "DEAD-LETTERED", "QUEUED", "REJECTED")
-	t.row(p.Total, p.Delivered, p.DeadLettered, p.Queued, p.Rejected)
+	t.row("LINES", "DELIVERED", "DEAD-LETTERED", "QUEUED", "DUPLICATE", "REJECTED")
+	t.row(p.Total, p.Delivered, p.DeadLettered, p.Queued, p.Duplicate, p.Rejected)
 }

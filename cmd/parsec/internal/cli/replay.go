@@ -27,11 +27,15 @@ func (a *app) replayCommand() *cobra.Command {
 is removed. One that fails stays, beside a new item that records the failure.
 
 A bulk replay goes oldest first, asks before it starts, and stops early if the sink
-is still down. The exit status is 3 if not everything was delivered.`,
+is still down. The exit status is 3 if not everything was delivered.
+
+With --async the items move to the outbox, which sends them with its own retries,
+and the command returns at once.`,
 		Example: `  parsec dlq replay 1767225600123-0
   parsec dlq replay 1767225600123-0 --set-to ada@example.com
   parsec dlq replay --sink orders --since 12h --error 503 --dry-run
-  parsec dlq replay --sink orders --all --rate 200 --yes`,
+  parsec dlq replay --sink orders --all --rate 200 --yes
+  parsec dlq replay --sink orders --tenant cus_42 --async`,
 		Args: arguments(0, math.MaxInt, "ids"),
 	}
 	flags := cmd.Flags()
@@ -39,6 +43,10 @@ is still down. The exit status is 3 if not everything was delivered.`,
 	flags.Float64Var(&b.Rate, "rate", dlq.DefaultRate, "send `N` messages a second; 0 is unlimited")
 	flags.IntVar(&b.Concurrency, "concurrency", dlq.DefaultConcurrency, "keep up to `N` sends in flight")
 	flags.BoolVar(&b.KeepGoing, "keep-going", false, "go on even if the sink seems to be down")
+	flags.BoolVar(&b.Async, "async", false, "move the items to the outbox and return; a server delivers them")
+	for _, name := range []string{"rate", "concurrency", "keep-going"} {
+		cmd.MarkFlagsMutuallyExclusive("async", name)
+	}
 	edit.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := a.checkForm(&b, args); err != nil {
@@ -64,13 +72,22 @@ is still down. The exit status is 3 if not everything was delivered.`,
 		b.Rate = cmp.Or(b.Rate, dlq.Unlimited)
 		ctx := cmd.Context()
 		return a.withService(ctx, func(svc service.Service) error {
+			replay := svc.Replay
+			if b.Async {
+				replay = svc.ReplayAsync
+			}
+			if edit.bodyFile != "" {
+				if *patch.Body, err = a.readBody(ctx, svc, edit.bodyFile); err != nil {
+					return err
+				}
+			}
 			switch len(args) {
 			case 0:
 				return a.replayAll(ctx, svc, &b)
 			case 1:
-				return a.replayOne(ctx, svc, ids[0], patch, edit.bodyFile)
+				return a.replayOne(ctx, replay, ids[0], patch)
 			}
-			return a.replayEach(ctx, svc, ids)
+			return a.replayEach(ctx, replay, ids)
 		})
 	}
 	return cmd
@@ -118,17 +135,15 @@ func (e *editFlags) patch(flags *pflag.FlagSet) (p *dlq.Patch, err error) {
 	return p, nil
 }
 
-func (a *app) replayOne(ctx context.Context, svc service.Service, id string, patch *dlq.Patch, bodyFile string) (err error) {
-	if bodyFile != "" {
-		if *patch.Body, err = a.readBody(ctx, svc, bodyFile); err != nil {
-			return err
-		}
-	}
-	r, err := svc.Replay(ctx, id, patch)
+// replayFunc is Service.Replay or Service.ReplayAsync.
+type replayFunc func(ctx context.Context, id string, edit *dlq.Patch) (dlq.Replayed, error)
+
+func (a *app) replayOne(ctx context.Context, replay replayFunc, id string, patch *dlq.Patch) error {
+	r, err := replay(ctx, id, patch)
 	if err != nil {
 		return err
 	}
-	if err := a.print(replayed(r)); err != nil || r.Outcome == dlq.Delivered {
+	if err := a.print(replayed(r)); err != nil || r.Outcome == dlq.Delivered || r.Outcome == dlq.Queued {
 		return err
 	}
 	return errUndelivered
@@ -136,7 +151,7 @@ func (a *app) replayOne(ctx context.Context, svc service.Service, id string, pat
 
 // replayEach skips an id that is gone, as a lineage's second entry is once the
 // first is delivered, or that someone else holds.
-func (a *app) replayEach(ctx context.Context, svc service.Service, ids []string) error {
+func (a *app) replayEach(ctx context.Context, replay replayFunc, ids []string) error {
 	all := replayedMany{Summary: dlq.Summary{Matched: int64(len(ids))}}
 	var failure error
 	for _, id := range ids {
@@ -144,7 +159,7 @@ func (a *app) replayEach(ctx context.Context, svc service.Service, ids []string)
 			all.Stopped = dlq.StopInterrupted
 			break
 		}
-		r, err := svc.Replay(ctx, id, nil)
+		r, err := replay(ctx, id, nil)
 		if isAboutOneItem(err) {
 			a.note("%s", errcode.Line(err))
 			all.Skipped++
@@ -152,6 +167,8 @@ func (a *app) replayEach(ctx context.Context, svc service.Service, ids []string)
 			break
 		} else if all.Results = append(all.Results, r); r.Outcome == dlq.Delivered {
 			all.Delivered++
+		} else if r.Outcome == dlq.Queued {
+			all.Queued++
 		} else {
 			all.Failed, all.LastError = all.Failed+1, r.LastError
 		}
@@ -166,6 +183,9 @@ func isAboutOneItem(err error) bool {
 
 func (a *app) replayAll(ctx context.Context, svc service.Service, b *bulkFlags) error {
 	summary, err := a.runBulk(ctx, b, bulkAction{run: svc.ReplayAll, verb: "Replaying", intent: func(n int64) string {
+		if b.Async {
+			return fmt.Sprintf("move %s of %s to the outbox", plural(n, "message"), b.Sink)
+		}
 		pace := "as fast as it takes them"
 		if b.Rate != dlq.Unlimited {
 			needed := time.Duration(min(float64(n)/b.Rate, 1e9)) * time.Second
@@ -190,10 +210,10 @@ func (a *app) finishReplay(r replayedMany, failure error) error {
 		a.note("Stopped %s, since the sink is still failing (%s). The rest are untouched; --keep-going would send them anyway.",
 			howFar(r.Summary), shorten(r.LastError, 200))
 	case r.Stopped != "":
-		a.note("Interrupted %s: %d delivered, %d failed, %d skipped. The rest are still in the queue.",
-			howFar(r.Summary), r.Delivered, r.Failed, r.Skipped)
+		a.note("Interrupted %s: %d delivered, %d queued, %d failed, %d skipped. The rest are still in the queue.",
+			howFar(r.Summary), r.Delivered, r.Queued, r.Failed, r.Skipped)
 	}
-	if !r.DryRun && r.Delivered < r.Matched {
+	if !r.DryRun && r.Delivered+r.Queued < r.Matched {
 		return errUndelivered
 	}
 	return nil
@@ -229,6 +249,9 @@ func (r replayedMany) table(t *table) {
 		return
 	}
 	t.field("Delivered", r.Delivered)
+	if r.Queued > 0 {
+		t.field("Queued", r.Queued)
+	}
 	t.field("Failed", r.Failed)
 	t.field("Skipped", r.Skipped)
 	t.field("Stopped", r.Stopped)

@@ -87,7 +87,7 @@ type ParsecServiceClient interface {
 	Publish(context.Context, *connect.Request[v1.PublishRequest]) (*connect.Response[v1.Published], error)
 	// Enqueue stores a message in the outbox and returns.
 	Enqueue(context.Context, *connect.Request[v1.PublishRequest]) (*connect.Response[v1.Published], error)
-	// PublishBatch publishes or enqueues up to 1,000 messages side by side.
+	// PublishBatch publishes up to 1,000 messages side by side, or enqueues them in order.
 	PublishBatch(context.Context, *connect.Request[v1.PublishBatchRequest]) (*connect.Response[v1.PublishBatchResponse], error)
 	// DlqList returns a page of items, newest first, masked, with long bodies cut.
 	DlqList(context.Context, *connect.Request[v1.DlqListRequest]) (*connect.Response[v1.DlqListResponse], error)
@@ -362,7 +362,7 @@ type ParsecServiceHandler interface {
 	Publish(context.Context, *connect.Request[v1.PublishRequest]) (*connect.Response[v1.Published], error)
 	// Enqueue stores a message in the outbox and returns.
 	Enqueue(context.Context, *connect.Request[v1.PublishRequest]) (*connect.Response[v1.Published], error)
-	// PublishBatch publishes or enqueues up to 1,000 messages side by side.
+	// PublishBatch publishes up to 1,000 messages side by side, or enqueues them in order.
 	PublishBatch(context.Context, *connect.Request[v1.PublishBatchRequest]) (*connect.Response[v1.PublishBatchResponse], error)
 	// DlqList returns a page of items, newest first, masked, with long bodies cut.
 	DlqList(context.Context, *connect.Request[v1.DlqListRequest]) (*connect.Response[v1.DlqListResponse], error)
