@@ -1,12 +1,13 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"log/slog"
 	"os"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/outbox"
 )
 
 // backend is a running server, or what stands for one. Each call gives an empty
@@ -42,19 +43,23 @@ type plainQueue interface {
 	take(n int, each func(body []byte)) int
 }
 
-type stores struct{ dlq, outbox dlq.Store }
+type stores struct {
+	dlq dlq.Store
+	// outbox is for looking at what Parsec has stored.
+	outbox outbox.Store
+}
 
 // withOutbox opens the outbox beside a store, as Options.DLQURL does.
 func withOutbox[S interface {
 	dlq.Store
-	Format1Outbox(context.Context) (S, error)
+	outbox.Opener
 }](s *scope, store S) stores {
-	return stores{own(s, store), own(s, must(store.Format1Outbox(s.ctx)))}
+	return stores{own(s, store), own(s, must(store.Outbox(s.ctx)))}
 }
 
 // start runs Parsec on the stores. Only warnings and errors are shown.
 func (st stores) start(s *scope, opts parsec.Options) *parsec.Parsec {
-	opts.DLQ, opts.Outbox, opts.Logger = st.dlq, st.outbox, logAt(slog.LevelWarn)
+	opts.DLQ, opts.Logger = st.dlq, cmp.Or(opts.Logger, logAt(slog.LevelWarn))
 	return own(s, must(parsec.New(s.ctx, opts)))
 }
 
@@ -70,6 +75,14 @@ func depth(s *scope, store dlq.Store) (n int) {
 	return n
 }
 
+// waiting counts the enqueued messages of every sink.
+func (st stores) waiting(s *scope) (n int) {
+	for _, sink := range must(st.outbox.Stat(s.ctx)).Sinks {
+		n += int(sink.Count)
+	}
+	return n
+}
+
 func (st stores) awaitEmptyOutbox(s *scope) {
-	s.await("the outbox to empty", func() bool { return depth(s, st.outbox) == 0 })
+	s.await("the outbox to empty", func() bool { return st.waiting(s) == 0 })
 }

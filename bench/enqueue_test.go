@@ -25,7 +25,7 @@ func enqueues(b *testing.B, server backend, calls int) {
 			f := newFixture(s, server(s), nil)
 			park := parker(s, f.queue)
 			compare(b, measured(s, f), load{calls: calls, goroutines: writers, op: func(int) { park(body) }})
-			expect("messages sent or in the outbox", int(f.sent.Load())+depth(s, f.outbox), rounds*calls)
+			expect("messages sent or in the outbox", int(f.sent.Load())+f.waiting(s), rounds*calls)
 			expect("items parked", depth(s, f.dlq), rounds*calls)
 		})
 	}

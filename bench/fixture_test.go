@@ -15,6 +15,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/memdlq"
+	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -126,24 +127,10 @@ func fault(i int) string {
 	}
 }
 
-// fill tops the DLQ up to n items, so that benchmarks can share it.
+// fill tops the DLQ up to n items, so that benchmarks can share it. It makes real
+// records in memory, and adds them in full batches.
 func (f *fixture) fill(n int) {
-	f.topUp(f.dlq, n, func(from *fixture, m sink.Message) dlq.Store {
-		must(from.queue.Park(f.ctx, topic, m, exhausted(maxAttempts, fault(f.made))))
-		return from.dlq
-	})
-}
-
-func (f *fixture) fillOutbox(n int) {
-	f.topUp(f.outbox, n, func(from *fixture, m sink.Message) dlq.Store {
-		must(from.parsec.Enqueue(f.ctx, topic, m))
-		return from.outbox
-	})
-}
-
-// topUp has put make real records in memory, and adds them to target in full batches.
-func (f *fixture) topUp(target dlq.Store, n int, put func(*fixture, sink.Message) dlq.Store) {
-	missing := n - depth(f.scope, target)
+	missing := n - depth(f.scope, f.dlq)
 	if missing <= 0 {
 		return
 	}
@@ -151,19 +138,37 @@ func (f *fixture) topUp(target dlq.Store, n int, put func(*fixture, sink.Message
 	for ; missing > 0; missing -= dlq.MaxBatch {
 		within(f.ctx, func(s *scope) {
 			scratch, request := newFixture(s, memoryPlace{}, nil), dlq.AddRequest{Sink: topic}
-			var source dlq.Store
 			for range min(missing, dlq.MaxBatch) {
 				f.made++
-				source = put(scratch, sink.Message{Subject: fmt.Sprint("Order ", f.made), Body: body})
+				must(scratch.queue.Park(f.ctx, topic, sink.Message{Subject: fmt.Sprint("Order ", f.made), Body: body}, exhausted(maxAttempts, fault(f.made))))
 			}
-			scan(s, source, func(r dlq.Record) { request.Records = append(request.Records, r) })
+			scan(s, scratch.dlq, func(r dlq.Record) { request.Records = append(request.Records, r) })
 			key.Seq++
 			request.Key = key
-			must(target.Add(f.ctx, request))
+			must(f.dlq.Add(f.ctx, request))
 		})
 	}
-	expect("items after filling", depth(f.scope, target), n)
+	expect("items after filling", depth(f.scope, f.dlq), n)
 	f.analyze()
+}
+
+// fillOutbox tops the outbox up to n messages.
+func (f *fixture) fillOutbox(n int) {
+	enqueueMany(f.scope, f.parsec, n-f.waiting(f.scope), func(int) sink.Message { return sink.Message{} })
+	f.analyze()
+}
+
+// enqueueMany gives each message a body, and enqueues them in full batches.
+func enqueueMany(s *scope, p *parsec.Parsec, n int, message func(i int) sink.Message, opts ...parsec.EnqueueOption) {
+	body := text(bodyBytes)
+	for from := 0; from < n; from += outbox.MaxBatch {
+		batch := make([]sink.Message, min(n-from, outbox.MaxBatch))
+		for i := range batch {
+			batch[i] = message(from + i)
+			batch[i].Body = body
+		}
+		must(p.EnqueueMany(s.ctx, topic, batch, opts...))
+	}
 }
 
 // scan is the store's plain read of every record.

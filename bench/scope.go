@@ -62,12 +62,14 @@ type scope struct {
 // within runs f, and then its cleanups, last first.
 func within(ctx context.Context, f func(*scope)) {
 	s := &scope{ctx: ctx}
-	defer func() {
-		for _, cleanup := range slices.Backward(s.cleanups) {
-			cleanup()
-		}
-	}()
+	defer s.end()
 	f(s)
+}
+
+func (s *scope) end() {
+	for _, cleanup := range slices.Backward(s.cleanups) {
+		cleanup()
+	}
 }
 
 func (s *scope) Helper()                           {}
