@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -111,6 +112,8 @@ type putter struct {
 	e     *Engine
 	group *batch.Group[put]
 	parts partChooser
+	// smallUntil is until when small calls are expected, in nanoseconds since the clock started.
+	smallUntil atomic.Int64
 
 	// The rest belongs to the flush that is running.
 	key  outbox.Key
@@ -134,6 +137,21 @@ func newPutter(e *Engine) *putter {
 	return p
 }
 
+// sharedBatch is how many of a large call's rows go into one write while small
+// calls are coming too. Those wait for the write before theirs, and for their own.
+const sharedBatch = 200
+
+// share returns how many rows of a call may go into its next write.
+func (p *putter) share(rows int) int {
+	now := int64(time.Since(p.e.clock.start))
+	if rows < sharedBatch/4 {
+		p.smallUntil.Store(now + int64(time.Second))
+	} else if now < p.smallUntil.Load() {
+		return sharedBatch
+	}
+	return outbox.MaxBatch
+}
+
 // Put stores rows, in order. It returns a result for each up to the first that
 // the store did not answer for, and then an error. Concurrent calls share writes.
 func (e *Engine) Put(ctx context.Context, rows []outbox.NewRow) (results []outbox.PutResult, err error) {
@@ -144,9 +162,9 @@ func (e *Engine) Put(ctx context.Context, rows []outbox.NewRow) (results []outbo
 		return nil, ErrClosed
 	}
 	defer e.supporting.Leave()
-	for len(rows) > 0 {
-		n, size := 0, 0
-		for n < min(len(rows), outbox.MaxBatch) && size < batchBytes {
+	for all := len(rows); len(rows) > 0; {
+		n, size, most := 0, 0, e.puts.share(all)
+		for n < min(len(rows), most) && size < batchBytes {
 			n, size = n+1, size+len(rows[n].Data)
 		}
 		p := &put{rows: rows[:n], queued: time.Now()}
