@@ -32,7 +32,7 @@ func onEachStore(t *testing.T, test func(testing.TB, conformance.Harness)) {
 }
 
 // keptOpen stands in for reopening a store whose records go when it closes.
-type keptOpen struct{ dlq.Store }
+type keptOpen struct{ *memdlq.Store }
 
 func (keptOpen) Close() error { return nil }
 
