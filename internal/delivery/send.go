@@ -67,12 +67,12 @@ func (s *sender) awaitSuspectTurn(deaths int) (release func(), ok bool) {
 	case <-s.ctx.Done():
 		return nil, false
 	}
-	release = sync.OnceFunc(func() { <-s.e.suspectTurn })
+	endTurn := sync.OnceFunc(func() { <-s.e.suspectTurn })
 	if deaths > crashRule().AloneAfter {
-		return release, true
+		return endTurn, true
 	}
-	timer := time.AfterFunc(suspectHeadStart, release)
-	return func() { timer.Stop(); release() }, true
+	timer := time.AfterFunc(suspectHeadStart, endTurn)
+	return func() { timer.Stop(); endTurn() }, true
 }
 
 // prepare does what must come before a send and may take time. If it reports
