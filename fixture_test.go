@@ -3,6 +3,7 @@ package parsec_test
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"os"
 	"strings"
@@ -101,7 +102,13 @@ func statusOf(t *testing.T, p *parsec.Parsec, name string) parsec.SinkStatus {
 	return parsec.SinkStatus{}
 }
 
-func items(t *testing.T, q *dlq.Queue) []dlq.Item {
+// queue is the DLQ or the outbox.
+type queue interface {
+	List(context.Context, string, dlq.ListOptions) (dlq.Page, error)
+	Export(context.Context, io.Writer, string, dlq.Filter) (int64, error)
+}
+
+func items(t *testing.T, q queue) []dlq.Item {
 	t.Helper()
 	return must(q.List(t.Context(), "orders", dlq.ListOptions{Limit: dlq.MaxPageSize})).Items
 }

@@ -18,7 +18,7 @@ import (
 func withoutIDs(t *testing.T, p *parsec.Parsec) string {
 	t.Helper()
 	var out strings.Builder
-	for _, q := range []*dlq.Queue{p.DLQ(), p.Outbox()} {
+	for _, q := range []queue{p.DLQ(), p.Outbox()} {
 		var export strings.Builder
 		must(q.Export(t.Context(), &export, "", dlq.Filter{}))
 		numbers := map[string]int{}

@@ -20,6 +20,7 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/operator"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -30,6 +31,7 @@ type Parsec struct {
 	stores     *stores
 	dlq        *dlq.Queue
 	outbox     *dlq.Queue // nil if there is none
+	operator   *operator.Operator
 	routes     map[string]*route
 	engine     *delivery.Engine
 	publishing *work.Set
@@ -102,6 +104,7 @@ func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
 	if p.dlq, err = dlq.New(store, queueOpts); err != nil {
 		return err
 	}
+	p.operator = operator.New(p.engine, p.dlq)
 	p.engine.Start(ctx, p.dlq, routes)
 	return nil
 }
@@ -109,9 +112,14 @@ func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
 // DLQ returns the dead-letter queue, to list, replay and discard its items.
 func (p *Parsec) DLQ() *dlq.Queue { return p.dlq }
 
-// Outbox returns the queue of enqueued messages, to list or export them. It is
+// Outbox returns the enqueued messages, to list, export or cancel them. It is
 // nil if Options.DLQ was given with no outbox.
-func (p *Parsec) Outbox() *dlq.Queue { return p.outbox }
+func (p *Parsec) Outbox() *Outbox {
+	if p.stores.outbox == nil {
+		return nil
+	}
+	return &Outbox{p.operator}
+}
 
 // Sink returns a registered sink behind its limits but without its retries,
 // for a caller that retries by itself, such as a consumer. Its Send waits while

@@ -18,9 +18,12 @@ type AuditEvent struct {
 	At time.Time `json:"at"`
 	// Actor is what WithActor set, or else "user:" and the process's user.
 	Actor string `json:"actor"`
-	// Action is replay, edit, discard, export, import or migrate.
+	// Action is replay, edit, discard, export, import, migrate, cancel, send-now,
+	// pause, resume or erase.
 	Action string `json:"action"`
 	Sink   string `json:"sink,omitempty"`
+	// Tenant is set for an erase, and for a pause or resume of one tenant.
+	Tenant string `json:"tenant,omitempty"`
 	// IDs names the items of an action on one item or lineage.
 	IDs []string `json:"ids,omitempty"`
 	// Filter selects the items of a bulk action or export. Empty means all.
@@ -80,7 +83,7 @@ func (e AuditEvent) LogValue() slog.Value {
 		filter = string(text)
 	}
 	for _, field := range [...][2]string{
-		{"sink", e.Sink}, {"ids", strings.Join(e.IDs, ",")}, {"filter", filter},
+		{"sink", e.Sink}, {"tenant", e.Tenant}, {"ids", strings.Join(e.IDs, ",")}, {"filter", filter},
 		{"edited", strings.Join(e.Edited, ",")}, {"new_id", e.NewID}, {"error", e.Error},
 	} {
 		if field[1] != "" {

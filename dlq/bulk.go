@@ -67,6 +67,9 @@ type Summary struct {
 	Skipped int64 `json:"skipped"`
 	// Discarded counts entries.
 	Discarded int64 `json:"discarded"`
+	// Cancelled and SentNow count the messages of an outbox that were removed, or made due.
+	Cancelled int64 `json:"cancelled,omitempty"`
+	SentNow   int64 `json:"sent_now,omitempty"`
 	// Through is the newest item that the run covers.
 	Through string `json:"through"`
 	// Stopped is set if the run ended early, and LastError is the sink's latest.
@@ -83,10 +86,19 @@ const (
 	StopSinkDown    Stop = "sink_down"   // failure followed failure
 )
 
+// bulkProgress is how far a bulk action of any kind has got.
+type bulkProgress struct {
+	Bulk
+	q *Queue
+
+	mu       sync.Mutex
+	summary  Summary
+	reported time.Time
+}
+
 // bulkRun is the state that a bulk replay, bulk discard and automatic replay share.
 type bulkRun struct {
-	Bulk
-	q      *Queue
+	bulkProgress
 	holder *holder
 	match  func(*Record) bool
 	// scan is the range of the run. Its Before is just past the newest item at the start.
@@ -94,12 +106,8 @@ type bulkRun struct {
 	order *keyOrder
 	// onDelivery, if set, is called with each delivered lineage, under the mutex.
 	onDelivery func(root ID)
-	// met holds the lineages that the scan will come across again.
+	// met holds the lineages that the scan will come across again. The mutex guards it.
 	met map[ID]struct{}
-
-	mu       sync.Mutex // guards met and what follows
-	summary  Summary
-	reported time.Time
 }
 
 // bulk validates b, counts what it selects, and then runs act, with an audit
@@ -115,19 +123,30 @@ func (q *Queue) bulk(ctx context.Context, action string, b Bulk, act func(contex
 		defer run.holder.close()
 		err = run.count(ctx, action == "replay" && !b.DryRun)
 	}
-	switch {
-	case err != nil && errors.Is(err, ctx.Err()) && !b.DryRun:
+	if err != nil {
+		return b.notBegun(ctx, err)
+	}
+	return run.perform(ctx, action, func() error { return act(ctx, run) })
+}
+
+// notBegun is the result of a run that ended before it had counted.
+func (b *Bulk) notBegun(ctx context.Context, err error) (Summary, error) {
+	if errors.Is(err, ctx.Err()) && !b.DryRun {
 		return Summary{Stopped: StopInterrupted}, nil
-	case err != nil:
-		return Summary{}, err
-	case b.DryRun:
+	}
+	return Summary{}, err
+}
+
+// perform follows the count. Unless the run is dry, it calls act, with an audit line before and after.
+func (run *bulkProgress) perform(ctx context.Context, action string, act func() error) (_ Summary, err error) {
+	if run.DryRun {
 		return run.summary, nil
 	}
-	event := AuditEvent{Action: action, Sink: b.Sink, Filter: &b.Filter, Outcome: "started", Counts: map[string]int64{"matched": run.summary.Matched}}
-	q.audit(ctx, event, nil)
+	event := AuditEvent{Action: action, Sink: run.Sink, Filter: &run.Filter, Outcome: "started", Counts: map[string]int64{"matched": run.summary.Matched}}
+	run.q.audit(ctx, event, nil)
 	run.update(func(*Summary) {})
 	if run.summary.Matched > 0 {
-		err = act(ctx, run)
+		err = act()
 	}
 	return run.finish(ctx, event, err)
 }
@@ -162,33 +181,65 @@ func (q *Queue) newBulkRun(ctx context.Context, b Bulk) (*bulkRun, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := q.checkKnown(ctx, b.Sink); err != nil {
+	scan, through, err := q.ownView().rangeOf(ctx, &b)
+	if err != nil {
 		return nil, err
 	}
-	var through ID
-	if b.Through != "" {
-		if through, err = ParseID(b.Through); err != nil {
-			return nil, err
-		}
-	} else {
-		for r, err := range q.records(ctx, ScanRequest{Sink: b.Sink, Reverse: true, Limit: 1}) {
-			if err != nil {
-				return nil, err
+	run := q.newRun(b)
+	run.match, run.scan, run.summary.Through = m.match, scan, through.String()
+	return run, nil
+}
+
+// rangeOf returns the range of a bulk action, and the newest item in it.
+func (v *View) rangeOf(ctx context.Context, b *Bulk) (_ ScanRequest, through ID, err error) {
+	if err = v.checkKnown(ctx, b.Sink); err == nil && b.Through != "" {
+		through, err = ParseID(b.Through)
+	} else if err == nil {
+		for r, failure := range v.source.Scan(ctx, ScanRequest{Sink: b.Sink, Reverse: true, Limit: 1}, Filter{}) {
+			if err = failure; err == nil {
+				through = r.ID
 			}
-			through = r.ID
 			break
 		}
 	}
-	run := q.newRun(b)
-	run.match, run.summary.Through = m.match, through.String()
-	run.scan = ScanRequest{Sink: b.Sink, Before: ID{MS: through.MS, N: min(through.N, math.MaxInt64-1) + 1}}
-	return run, nil
+	return ScanRequest{Sink: b.Sink, Before: ID{MS: through.MS, N: min(through.N, math.MaxInt64-1) + 1}}, through, err
+}
+
+// Apply runs a bulk action with the count, progress and audit of DiscardAll. It
+// gives act the ids of the selected items, newest first and up to MaxBatch at a
+// time, and then calls finish. The counts that act returns are added up.
+func (v *View) Apply(ctx context.Context, action string, b Bulk, act func([]ID) (Summary, error), finish func() error) (Summary, error) {
+	if b.Async {
+		return Summary{}, errcode.InvalidArgument.Errorf("async is for a replay; %s does not take it", action)
+	}
+	selected, err := v.selection(b.Filter)
+	if err = cmp.Or(b.validate(), err); err != nil {
+		return Summary{}, err
+	}
+	run := &bulkProgress{Bulk: b, q: v.q}
+	scan, through, err := v.rangeOf(ctx, &b)
+	if scan.Reverse, run.summary.Through = true, through.String(); err == nil {
+		run.summary.Matched, err = selected.count(ctx, scan)
+	}
+	if err != nil {
+		return b.notBegun(ctx, err)
+	}
+	return run.perform(ctx, action, func() error {
+		err := selected.eachBatch(ctx, scan, func(ids []ID) error {
+			did, err := act(ids)
+			run.update(func(s *Summary) {
+				s.Done, s.Skipped, s.Cancelled, s.SentNow = s.Done+did.Done, s.Skipped+did.Skipped, s.Cancelled+did.Cancelled, s.SentNow+did.SentNow
+			})
+			return err
+		})
+		return cmp.Or(finish(), err)
+	})
 }
 
 // newRun returns a run with no range. Its holder must be closed.
 func (q *Queue) newRun(b Bulk) *bulkRun {
 	b.Rate, b.Concurrency = cmp.Or(b.Rate, DefaultRate), cmp.Or(b.Concurrency, DefaultConcurrency)
-	return &bulkRun{Bulk: b, q: q, holder: q.newHolder(b.Sink), order: newKeyOrder(), met: map[ID]struct{}{}}
+	return &bulkRun{bulkProgress: bulkProgress{Bulk: b, q: q}, holder: q.newHolder(b.Sink), order: newKeyOrder(), met: map[ID]struct{}{}}
 }
 
 // count sets Matched. Reading newest first, it meets a lineage's first entry
@@ -291,7 +342,7 @@ func (run *bulkRun) skip(n int64) {
 	})
 }
 
-func (run *bulkRun) update(change func(*Summary)) {
+func (run *bulkProgress) update(change func(*Summary)) {
 	run.mu.Lock()
 	defer run.mu.Unlock()
 	change(&run.summary)
@@ -303,7 +354,7 @@ func (run *bulkRun) update(change func(*Summary)) {
 
 // finish completes the summary and writes the audit line. An interruption is
 // not an error: the summary says how far the run got.
-func (run *bulkRun) finish(ctx context.Context, event AuditEvent, err error) (Summary, error) {
+func (run *bulkProgress) finish(ctx context.Context, event AuditEvent, err error) (Summary, error) {
 	s := run.summary
 	if ctx.Err() != nil && (errors.Is(err, ctx.Err()) || err == nil && s.Done < s.Matched) {
 		s.Stopped, err = StopInterrupted, nil
@@ -317,11 +368,16 @@ func (run *bulkRun) finish(ctx context.Context, event AuditEvent, err error) (Su
 	}
 	s.Matched = max(s.Matched, s.Done)
 	event.Counts = map[string]int64{"matched": s.Matched, "skipped": s.Skipped}
-	if event.Action == "discard" {
+	switch {
+	case event.Action == "discard":
 		event.Counts["discarded"] = s.Discarded
-	} else if run.Async {
+	case event.Action == "cancel":
+		event.Counts["cancelled"] = s.Cancelled
+	case event.Action == "send-now":
+		event.Counts["sent_now"] = s.SentNow
+	case run.Async:
 		event.Counts["queued"] = s.Queued
-	} else {
+	default:
 		event.Counts["delivered"], event.Counts["failed"] = s.Delivered, s.Failed
 	}
 	run.q.audit(ctx, event, err)

@@ -44,37 +44,40 @@ const (
 
 // Causes groups the matching items of one sink, or of all if the name is empty.
 func (q *Queue) Causes(ctx context.Context, sinkName string, f Filter) (Causes, error) {
-	m, err := f.matcher()
+	return q.ownView().Causes(ctx, sinkName, f)
+}
+
+// Causes is as Queue.Causes.
+func (v *View) Causes(ctx context.Context, sinkName string, f Filter) (Causes, error) {
+	selected, err := v.selection(f)
 	if err != nil {
 		return Causes{}, err
 	}
-	names, err := q.sinksNamed(ctx, sinkName)
+	names, err := v.source.Sinks(ctx, sinkName)
 	if err != nil {
 		return Causes{}, err
 	}
 	t := causeTally{byKey: map[string]*Cause{}}
-	if err := q.tally(ctx, names, m, &t); err != nil {
+	if err := t.addAll(ctx, names, selected); err != nil {
 		return Causes{}, err
 	}
 	if t.thinned {
 		// The frequent causes survived, but with counts that may be short.
 		t.restart()
-		if err := q.tally(ctx, names, m, &t); err != nil {
+		if err := t.addAll(ctx, names, selected); err != nil {
 			return Causes{}, err
 		}
 	}
 	return t.result(), nil
 }
 
-func (q *Queue) tally(ctx context.Context, names []string, m *matcher, t *causeTally) error {
+func (t *causeTally) addAll(ctx context.Context, names []string, selected *selection) error {
 	for _, name := range names {
-		for r, err := range q.records(ctx, ScanRequest{Sink: name}) {
+		for r, err := range selected.scan(ctx, ScanRequest{Sink: name}) {
 			if err != nil {
 				return err
 			}
-			if m.match(r) {
-				t.add(m.causes.name(r), r)
-			}
+			t.add(selected.matcher.causes.name(r.Record), r.Record)
 		}
 	}
 	return nil

@@ -1,11 +1,13 @@
 package dlq
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/sinkname"
 )
 
 // Discarded is the result of discarding an entry or a lineage.
@@ -101,6 +103,38 @@ func (q *Queue) DiscardAll(ctx context.Context, b Bulk) (Summary, error) {
 		}
 		return nil
 	})
+}
+
+// RemoveTenant removes the lineages of a tenant's items in one sink, even those
+// that are being replayed, and returns how many of its items there were. It is
+// the DLQ's part of Parsec.Erase, which writes the audit line.
+func (q *Queue) RemoveTenant(ctx context.Context, sinkName, tenant string) (removed int64, _ error) {
+	if tenant == "" {
+		return 0, errcode.InvalidArgument.Errorf("the tenant is empty; name the one whose items are to be removed")
+	}
+	selected, err := q.ownView().selection(Filter{Tenant: tenant})
+	if err = cmp.Or(sinkname.Check(sinkName), err); err != nil {
+		return 0, err
+	}
+	if !q.work.Enter() {
+		return 0, errClosed
+	}
+	defer q.work.Leave()
+	// The lineages go only after the scan, or it would not count their later entries.
+	var roots []ID
+	for r, err := range selected.scan(ctx, ScanRequest{Sink: sinkName}) {
+		if err != nil {
+			return 0, err
+		}
+		roots = append(roots, r.Root())
+	}
+	removed = int64(len(roots))
+	slices.SortFunc(roots, ID.Compare)
+	if err := q.remove(sinkName, nil, slices.Compact(roots)); err != nil {
+		return 0, err
+	}
+	q.state(sinkName).totals.discarded.Add(removed)
+	return removed, nil
 }
 
 func idTexts(ids []ID) []string {

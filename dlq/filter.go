@@ -75,8 +75,8 @@ type matcher struct {
 	causes     causeNamer
 }
 
-// normalize checks the filter, and spells its reason and cause as records do.
-func (f *Filter) normalize() (err error) {
+// Normalize checks the filter, and spells its reason, cause and state as items do.
+func (f *Filter) Normalize() (err error) {
 	invalid := errcode.InvalidArgument.Errorf
 	if f.Reason != "" {
 		if f.Reason, err = attempt.ParseReason(string(f.Reason)); err != nil {
@@ -88,9 +88,12 @@ func (f *Filter) normalize() (err error) {
 			return invalid("%.64q is not the key of a cause; the list of causes gives them", f.Cause)
 		}
 	}
+	if f.State != "" {
+		if f.State = State(strings.ToLower(strings.TrimSpace(string(f.State)))); !slices.Contains(states(), f.State) {
+			return invalid("%.64q is not a state; the states are %v", f.State, states())
+		}
+	}
 	switch longest := max(len(f.Error), len(f.Search), len(f.Recipient)); {
-	case f.State != "":
-		return invalid("the state filter is for the outbox; a dead letter has no state, so filter by reason")
 	case !f.Since.IsZero() && !f.Until.IsZero() && !f.Since.Before(f.Until):
 		return invalid("since (%s) must be before until (%s)", f.Since.Format(time.RFC3339), f.Until.Format(time.RFC3339))
 	case longest > maxFilterText:
@@ -105,7 +108,10 @@ func (f *Filter) normalize() (err error) {
 }
 
 func (f Filter) matcher() (*matcher, error) {
-	if err := f.normalize(); err != nil {
+	if f.State != "" {
+		return nil, errcode.InvalidArgument.Errorf("the state filter is for the outbox; a dead letter has no state, so filter by reason")
+	}
+	if err := f.Normalize(); err != nil {
 		return nil, err
 	}
 	m := &matcher{Filter: f}
@@ -177,7 +183,7 @@ func hasRecipient(pattern string) condition {
 		possible: func(r *Record) bool { return bytcase.Contains(record.AfterBody(r.Data), longest) },
 		holds: func(it *Item) bool {
 			for key, value := range it.Recipient {
-				if key == secret.RecipientURL && len(pieces) > 1 {
+				if secret.IsURL(key, value) && len(pieces) > 1 {
 					value = secret.URL(value) // or wildcards could find out the secret a letter at a time
 				}
 				if whole.MatchString(value) {
@@ -204,7 +210,7 @@ func hasText(text string) condition {
 		possible: func(r *Record) bool { return in(r.Error) || bytcase.Contains(r.Data, asBytes) },
 		holds: func(it *Item) bool {
 			shown := *it
-			shown.mask()
+			shown.Mask()
 			return in(it.LastError) || in(it.Message.ID) || in(it.Tenant) || in(it.OrderKey) || in(it.Subject) ||
 				bytcase.Contains(it.Body, asBytes) || inValues(shown.Recipient) || inValues(shown.Headers)
 		},

@@ -74,6 +74,10 @@ const (
 	StateCancelled    State = "cancelled"
 )
 
+func states() []State {
+	return []State{StateScheduled, StateWaiting, StateSending, StateHeld, StatePaused, StateDeadLettered, StateDelivered, StateCancelled}
+}
+
 // Failure is why a message is being parked.
 type Failure struct {
 	Reason   Reason
@@ -112,8 +116,8 @@ func (it *Item) failure() Failure {
 	return Failure{Reason: it.Reason, Attempts: it.Attempts, Error: it.LastError, History: it.History}
 }
 
-// mask hides the item's credentials. It leaves the maps that it was given alone.
-func (it *Item) mask() {
+// Mask hides the item's credentials. It leaves the maps that it was given alone.
+func (it *Item) Mask() {
 	it.Raw = nil
 	cloned := false
 	for name := range it.Headers {
@@ -124,9 +128,14 @@ func (it *Item) mask() {
 			it.Headers[name], it.Masked = secret.Mask, true
 		}
 	}
-	if url, ok := it.Recipient[secret.RecipientURL]; ok {
-		it.Recipient = maps.Clone(it.Recipient)
-		it.Recipient[secret.RecipientURL], it.Masked = secret.URL(url), true
+	cloned = false
+	for key, value := range it.Recipient {
+		if secret.IsURL(key, value) {
+			if !cloned {
+				it.Recipient, cloned = maps.Clone(it.Recipient), true
+			}
+			it.Recipient[key], it.Masked = secret.URL(value), true
+		}
 	}
 }
 

@@ -38,19 +38,24 @@ type Page struct {
 // and bodies cut to 4 KiB. A page of very large items ends early. Items that
 // are added or removed between pages never make others repeat or go missing.
 func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Page, error) {
+	return q.ownView().List(ctx, sinkName, opts)
+}
+
+// List is as Queue.List.
+func (v *View) List(ctx context.Context, sinkName string, opts ListOptions) (Page, error) {
 	if err := sinkname.Check(sinkName); err != nil {
 		return Page{}, err
 	}
 	if opts.Limit < 0 || opts.Limit > MaxPageSize {
 		return Page{}, errcode.InvalidArgument.Errorf("the limit is %d; it must be from 1 to %d", opts.Limit, MaxPageSize)
 	}
-	m, err := opts.Filter.matcher()
+	selected, err := v.selection(opts.Filter)
 	if err != nil {
 		return Page{}, err
 	}
 	limit := cmp.Or(opts.Limit, DefaultPageSize)
 	req := ScanRequest{Sink: sinkName, Reverse: true}
-	if opts.Filter.IsZero() {
+	if selected.matcher.IsZero() && opts.Filter.State == "" {
 		req.Limit = min(limit+1, MaxBatch)
 	}
 	if opts.Cursor != "" {
@@ -60,12 +65,9 @@ func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Pa
 	}
 
 	page, size := Page{Items: make([]Item, 0, limit)}, 0
-	for r, err := range q.records(ctx, req) {
+	for r, err := range selected.scan(ctx, req) {
 		if err != nil {
 			return Page{}, err
-		}
-		if !m.match(r) {
-			continue
 		}
 		if len(page.Items) == limit || size > 4*batchBytes {
 			page.NextCursor = page.Items[len(page.Items)-1].ID
@@ -79,14 +81,14 @@ func (q *Queue) List(ctx context.Context, sinkName string, opts ListOptions) (Pa
 		item.abridge()
 	}
 	if len(page.Items) == 0 {
-		return page, q.checkKnown(ctx, sinkName)
+		return page, v.checkKnown(ctx, sinkName)
 	}
 	return page, nil
 }
 
 // abridge masks the item and cuts its body, for a list.
 func (it *Item) abridge() {
-	it.mask()
+	it.Mask()
 	if len(it.Body) > listBodyBytes {
 		it.FullBodyBytes, it.Body = len(it.Body), bytes.Clone(record.Cut(it.Body, listBodyBytes))
 	}
@@ -94,34 +96,27 @@ func (it *Item) abridge() {
 
 // Count returns how many of a sink's items match. With the zero Filter it reads none.
 func (q *Queue) Count(ctx context.Context, sinkName string, f Filter) (int64, error) {
+	return q.ownView().Count(ctx, sinkName, f)
+}
+
+// Count is as Queue.Count.
+func (v *View) Count(ctx context.Context, sinkName string, f Filter) (count int64, _ error) {
 	if err := sinkname.Check(sinkName); err != nil {
 		return 0, err
 	}
-	m, err := f.matcher()
+	selected, err := v.selection(f)
 	if err != nil {
 		return 0, err
 	}
-	var count int64
 	if f.IsZero() {
-		stats, err := q.stat(ctx, sinkName)
-		if err != nil {
-			return 0, err
-		}
-		count = stats.count(sinkName)
+		count, err = v.source.Count(ctx, sinkName)
 	} else {
-		for r, err := range q.records(ctx, ScanRequest{Sink: sinkName}) {
-			if err != nil {
-				return 0, err
-			}
-			if m.match(r) {
-				count++
-			}
-		}
+		count, err = selected.count(ctx, ScanRequest{Sink: sinkName})
 	}
-	if count == 0 {
-		return 0, q.checkKnown(ctx, sinkName)
+	if count == 0 && err == nil {
+		err = v.checkKnown(ctx, sinkName)
 	}
-	return count, nil
+	return count, err
 }
 
 func (s *Stats) count(sinkName string) int64 {
@@ -138,7 +133,7 @@ func (q *Queue) Get(ctx context.Context, id string) (Item, error) {
 		return Item{}, err
 	}
 	item := entry.item()
-	item.mask()
+	item.Mask()
 	return item, nil
 }
 

@@ -150,6 +150,6 @@ func (q *Queue) callOnPark(item *Item) {
 		}
 	}()
 	shown := *item
-	shown.mask()
+	shown.Mask()
 	q.opts.OnPark(shown)
 }

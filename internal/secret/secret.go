@@ -54,11 +54,16 @@ func URL(raw string) string {
 // InMessage lists the credentials that a message carries.
 func InMessage(recipient, headers map[string]string) []string {
 	secrets := InHeaders(headers)
-	if url, ok := recipient[RecipientURL]; ok {
-		secrets = append(secrets, InURL(url)...)
+	for key, value := range recipient {
+		if IsURL(key, value) {
+			secrets = append(secrets, InURL(value)...)
+		}
 	}
 	return secrets
 }
+
+// IsURL reports whether a recipient's value is to be masked as a URL.
+func IsURL(key, value string) bool { return key == RecipientURL || strings.Contains(value, "://") }
 
 // InURL lists the parts of raw that may be secret, each of which an error or a
 // receiver may repeat alone.

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -16,7 +17,10 @@ import (
 
 // Local serves p, which stays the caller's to close. If reports is not nil, it
 // gives the Reporters of each Status.
-func Local(p *parsec.Parsec, reports func(context.Context) []Report) Service {
+func Local(p *parsec.Parsec, reports func(context.Context) []Report) interface {
+	Service
+	Outbox
+} {
 	return &local{p: p, reports: reports}
 }
 
@@ -58,14 +62,19 @@ func (l *local) Limits(context.Context) (Limits, error) {
 	return Limits{MaxBodyBytes: l.p.DLQ().MaxBodyBytes(), MaxLineBytes: jsonl.MaxLineBytes(l.p.DLQ().MaxBodyBytes())}, nil
 }
 
-func (l *local) queue(from Selection) (*dlq.Queue, error) {
-	switch {
-	case !from.Outbox:
-		return l.p.DLQ(), nil
-	case l.p.Outbox() == nil:
-		return nil, errcode.ConfigInvalid.Errorf("there is no outbox: with Options.DLQ, also set Outbox or OutboxURL")
+// queue is what the DLQ and the outbox have in common.
+type queue interface {
+	List(ctx context.Context, sinkName string, opts dlq.ListOptions) (dlq.Page, error)
+	Count(ctx context.Context, sinkName string, f dlq.Filter) (int64, error)
+	Causes(ctx context.Context, sinkName string, f dlq.Filter) (dlq.Causes, error)
+	Export(ctx context.Context, w io.Writer, sinkName string, f dlq.Filter) (int64, error)
+}
+
+func (l *local) queue(from Selection) (queue, error) {
+	if from.Outbox {
+		return l.outbox()
 	}
-	return l.p.Outbox(), nil
+	return l.p.DLQ(), nil
 }
 
 func (l *local) List(ctx context.Context, from Selection, limit int, cursor string) (dlq.Page, error) {
@@ -102,6 +111,11 @@ func (l *local) Export(ctx context.Context, w io.Writer, from Selection) (int64,
 
 func (l *local) Show(ctx context.Context, id string) (Shown, error) {
 	item, err := l.p.DLQ().Get(ctx, id)
+	if errors.Is(err, dlq.ErrNotFound) {
+		if shown, failure := l.ShowWaiting(ctx, id); !errors.Is(failure, dlq.ErrNotFound) && !errors.Is(failure, dlq.ErrConfigInvalid) {
+			return shown, failure
+		}
+	}
 	if err != nil {
 		return Shown{}, err
 	}
