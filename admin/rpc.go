@@ -23,7 +23,7 @@ type shape int
 
 const (
 	query    shape = iota // a few fields
-	messages              // one message or more
+	messages              // one message or more, or many ids
 	upload                // an import, which is not kept in memory
 	control               // an Interrupt, which must get through to a busy server
 )
@@ -36,13 +36,14 @@ type policy struct {
 // policyOf gives no role to a method that it does not name.
 func policyOf(method string) policy {
 	switch method {
-	case "Status", "DlqList", "DlqCount", "DlqCauses", "DlqShow":
+	case "Status", "DlqList", "DlqCount", "DlqCauses", "DlqShow", "Find", "History", "Deliveries", "Tenants":
 		return policy{auth.Readers, query}
 	case "Publish", "Enqueue", "PublishBatch":
 		return policy{auth.Publishers, messages}
-	case "DlqReplay":
+	case "DlqReplay", "Cancel", "SendNow":
 		return policy{auth.Managers, messages}
-	case "DlqDiscard", "DlqReplayAll", "DlqDiscardAll", "DlqReplayAllStream", "DlqDiscardAllStream", "DlqExport":
+	case "DlqDiscard", "DlqReplayAll", "DlqDiscardAll", "DlqReplayAllStream", "DlqDiscardAllStream", "DlqExport",
+		"CancelAll", "SendNowAll", "CancelAllStream", "SendNowAllStream", "Pause", "Resume", "Erase":
 		return policy{auth.Managers, query}
 	case "DlqImport":
 		return policy{auth.Managers, upload}

@@ -134,7 +134,7 @@ func TestRoles(t *testing.T) {
 	r := newRig(t)
 	allowed := map[string][]string{
 		rigToken:     rpcMethods(),
-		rigReader:    {"Status", "Limits", "DlqList", "DlqCount", "DlqCauses", "DlqShow"},
+		rigReader:    {"Status", "Limits", "DlqList", "DlqCount", "DlqCauses", "DlqShow", "Find", "History", "Deliveries", "Tenants"},
 		rigPublisher: {"Limits", "Publish", "Enqueue", "PublishBatch", "Interrupt"},
 	}
 	for _, method := range rpcMethods() {

@@ -153,7 +153,11 @@ func (r *Client) Causes(ctx context.Context, from service.Selection) (dlq.Causes
 
 // Show implements service.Service.
 func (r *Client) Show(ctx context.Context, id string) (service.Shown, error) {
-	w, err := read(ctx, r, false, r.client.DlqShow, &pb.DlqShowRequest{Id: id})
+	return r.show(ctx, &pb.DlqShowRequest{Id: id})
+}
+
+func (r *Client) show(ctx context.Context, in *pb.DlqShowRequest) (service.Shown, error) {
+	w, err := read(ctx, r, false, r.client.DlqShow, in)
 	if err != nil {
 		return service.Shown{}, err
 	}

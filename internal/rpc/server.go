@@ -112,7 +112,11 @@ func (s *server) DlqCauses(ctx context.Context, r *connect.Request[pb.Selection]
 }
 
 func (s *server) DlqShow(ctx context.Context, r *connect.Request[pb.DlqShowRequest]) (*connect.Response[pb.DlqShowResponse], error) {
-	shown, err := s.s.Show(ctx, r.Msg.Id)
+	show := s.s.Show
+	if r.Msg.Outbox {
+		show = s.s.ShowWaiting
+	}
+	shown, err := show(ctx, r.Msg.Id)
 	if err != nil {
 		return nil, Error(err)
 	}

@@ -18,6 +18,8 @@ import (
 // When ctx ends, a call that changes something is interrupted, and still says
 // how far it got. Such a result can also come beside an error.
 type Service interface {
+	Outbox
+
 	// Status succeeds even if the store does not answer: see Status.StoreError.
 	Status(ctx context.Context) (Status, error)
 	// Limits does not touch the store.
@@ -29,9 +31,9 @@ type Service interface {
 	// such as an unknown sink, and comes with no results.
 	PublishBatch(ctx context.Context, to Target, messages []sink.Message) ([]Published, error)
 
+	// List, Count, Causes and Export cover every sink if from.Sink is empty.
 	List(ctx context.Context, from Selection, limit int, cursor string) (dlq.Page, error)
 	Count(ctx context.Context, from Selection) (int64, error)
-	// Causes and Export cover every sink if from.Sink is empty.
 	Causes(ctx context.Context, from Selection) (dlq.Causes, error)
 	Export(ctx context.Context, w io.Writer, from Selection) (int64, error)
 	Show(ctx context.Context, id string) (Shown, error)

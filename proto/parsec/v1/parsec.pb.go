@@ -1086,7 +1086,8 @@ type Filter struct {
 	// and state are refused if they are present but empty.
 	Tenant    *string `protobuf:"bytes,8,opt,name=tenant,proto3,oneof" json:"tenant,omitempty"`
 	MessageId *string `protobuf:"bytes,9,opt,name=message_id,json=messageId,proto3,oneof" json:"message_id,omitempty"`
-	// Only for the outbox: scheduled, waiting, sending, held or paused.
+	// For the outbox: scheduled, waiting, sending, held or paused. For the history:
+	// delivered or cancelled.
 	State         *string `protobuf:"bytes,10,opt,name=state,proto3,oneof" json:"state,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1962,8 +1963,10 @@ func (x *Cause) GetSinks() []string {
 }
 
 type DlqShowRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id"`
+	// Look only in the outbox. Otherwise the DLQ comes first.
+	Outbox        bool `protobuf:"varint,2,opt,name=outbox,proto3" json:"outbox"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2003,6 +2006,13 @@ func (x *DlqShowRequest) GetId() string {
 		return x.Id
 	}
 	return ""
+}
+
+func (x *DlqShowRequest) GetOutbox() bool {
+	if x != nil {
+		return x.Outbox
+	}
+	return false
 }
 
 type DlqShowResponse struct {
@@ -2575,7 +2585,10 @@ type Summary struct {
 	Stopped   string `protobuf:"bytes,8,opt,name=stopped,proto3" json:"stopped"`
 	LastError string `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error"`
 	// Moved to the outbox.
-	Queued        int64 `protobuf:"varint,10,opt,name=queued,proto3" json:"queued"`
+	Queued int64 `protobuf:"varint,10,opt,name=queued,proto3" json:"queued"`
+	// Messages of the outbox that were removed, or made due.
+	Cancelled     int64 `protobuf:"varint,11,opt,name=cancelled,proto3" json:"cancelled"`
+	SentNow       int64 `protobuf:"varint,12,opt,name=sent_now,json=sentNow,proto3" json:"sent_now"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2676,6 +2689,20 @@ func (x *Summary) GetLastError() string {
 func (x *Summary) GetQueued() int64 {
 	if x != nil {
 		return x.Queued
+	}
+	return 0
+}
+
+func (x *Summary) GetCancelled() int64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *Summary) GetSentNow() int64 {
+	if x != nil {
+		return x.SentNow
 	}
 	return 0
 }
@@ -2929,6 +2956,1396 @@ func (x *DlqImportResponse) GetOthers() int64 {
 	return 0
 }
 
+type FindRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MessageId string                 `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id"`
+	// Empty for every sink.
+	Sinks         []string `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindRequest) Reset() {
+	*x = FindRequest{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindRequest) ProtoMessage() {}
+
+func (x *FindRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindRequest.ProtoReflect.Descriptor instead.
+func (*FindRequest) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *FindRequest) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *FindRequest) GetSinks() []string {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
+type FindResponse struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	MessageId string                 `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id"`
+	// What waits, then what is parked, then the receipts, each newest first.
+	Matches []*Match `protobuf:"bytes,2,rep,name=matches,proto3" json:"matches"`
+	// There were more than 1,000.
+	Truncated bool `protobuf:"varint,3,opt,name=truncated,proto3" json:"truncated"`
+	// How far back the receipts reach, if there are any.
+	HistorySince *string `protobuf:"bytes,4,opt,name=history_since,json=historySince,proto3,oneof" json:"history_since,omitempty"`
+	// Set if nothing was found.
+	Note          *string `protobuf:"bytes,5,opt,name=note,proto3,oneof" json:"note,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindResponse) Reset() {
+	*x = FindResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindResponse) ProtoMessage() {}
+
+func (x *FindResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindResponse.ProtoReflect.Descriptor instead.
+func (*FindResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *FindResponse) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *FindResponse) GetMatches() []*Match {
+	if x != nil {
+		return x.Matches
+	}
+	return nil
+}
+
+func (x *FindResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+func (x *FindResponse) GetHistorySince() string {
+	if x != nil && x.HistorySince != nil {
+		return *x.HistorySince
+	}
+	return ""
+}
+
+func (x *FindResponse) GetNote() string {
+	if x != nil && x.Note != nil {
+		return *x.Note
+	}
+	return ""
+}
+
+// Match is one place where a message is or was.
+type Match struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Sink  string                 `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink"`
+	// scheduled, waiting, sending, held, paused, dead_lettered, delivered or cancelled.
+	State  string `protobuf:"bytes,2,opt,name=state,proto3" json:"state"`
+	Tenant string `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant"`
+	// The item, if the message waits or is parked.
+	Id         *string `protobuf:"bytes,4,opt,name=id,proto3,oneof" json:"id,omitempty"`
+	Subject    *string `protobuf:"bytes,5,opt,name=subject,proto3,oneof" json:"subject,omitempty"`
+	OrderKey   *string `protobuf:"bytes,6,opt,name=order_key,json=orderKey,proto3,oneof" json:"order_key,omitempty"`
+	AcceptedAt *string `protobuf:"bytes,7,opt,name=accepted_at,json=acceptedAt,proto3,oneof" json:"accepted_at,omitempty"`
+	// When it was parked, delivered or cancelled.
+	At            *string    `protobuf:"bytes,8,opt,name=at,proto3,oneof" json:"at,omitempty"`
+	NextAttemptAt *string    `protobuf:"bytes,9,opt,name=next_attempt_at,json=nextAttemptAt,proto3,oneof" json:"next_attempt_at,omitempty"`
+	HeldBy        *string    `protobuf:"bytes,10,opt,name=held_by,json=heldBy,proto3,oneof" json:"held_by,omitempty"`
+	Attempts      int64      `protobuf:"varint,11,opt,name=attempts,proto3" json:"attempts"`
+	Reason        *string    `protobuf:"bytes,12,opt,name=reason,proto3,oneof" json:"reason,omitempty"`
+	LastError     *string    `protobuf:"bytes,13,opt,name=last_error,json=lastError,proto3,oneof" json:"last_error,omitempty"`
+	History       []*Attempt `protobuf:"bytes,14,rep,name=history,proto3" json:"history"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Match) Reset() {
+	*x = Match{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Match) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Match) ProtoMessage() {}
+
+func (x *Match) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Match.ProtoReflect.Descriptor instead.
+func (*Match) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *Match) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *Match) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Match) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Match) GetId() string {
+	if x != nil && x.Id != nil {
+		return *x.Id
+	}
+	return ""
+}
+
+func (x *Match) GetSubject() string {
+	if x != nil && x.Subject != nil {
+		return *x.Subject
+	}
+	return ""
+}
+
+func (x *Match) GetOrderKey() string {
+	if x != nil && x.OrderKey != nil {
+		return *x.OrderKey
+	}
+	return ""
+}
+
+func (x *Match) GetAcceptedAt() string {
+	if x != nil && x.AcceptedAt != nil {
+		return *x.AcceptedAt
+	}
+	return ""
+}
+
+func (x *Match) GetAt() string {
+	if x != nil && x.At != nil {
+		return *x.At
+	}
+	return ""
+}
+
+func (x *Match) GetNextAttemptAt() string {
+	if x != nil && x.NextAttemptAt != nil {
+		return *x.NextAttemptAt
+	}
+	return ""
+}
+
+func (x *Match) GetHeldBy() string {
+	if x != nil && x.HeldBy != nil {
+		return *x.HeldBy
+	}
+	return ""
+}
+
+func (x *Match) GetAttempts() int64 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
+func (x *Match) GetReason() string {
+	if x != nil && x.Reason != nil {
+		return *x.Reason
+	}
+	return ""
+}
+
+func (x *Match) GetLastError() string {
+	if x != nil && x.LastError != nil {
+		return *x.LastError
+	}
+	return ""
+}
+
+func (x *Match) GetHistory() []*Attempt {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+type HistoryRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for every sink.
+	Sinks []string `protobuf:"bytes,1,rep,name=sinks,proto3" json:"sinks"`
+	// A receipt has no reason, recipient or cause.
+	Filter *Filter `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// As in DlqListRequest.
+	Limit         int64  `protobuf:"varint,3,opt,name=limit,proto3" json:"limit"`
+	Cursor        string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryRequest) Reset() {
+	*x = HistoryRequest{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryRequest) ProtoMessage() {}
+
+func (x *HistoryRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryRequest.ProtoReflect.Descriptor instead.
+func (*HistoryRequest) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *HistoryRequest) GetSinks() []string {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
+func (x *HistoryRequest) GetFilter() *Filter {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *HistoryRequest) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *HistoryRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+type HistoryResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Receipts   []*Receipt             `protobuf:"bytes,1,rep,name=receipts,proto3" json:"receipts"`
+	NextCursor string                 `protobuf:"bytes,2,opt,name=next_cursor,json=nextCursor,proto3" json:"next_cursor"`
+	// How far back the receipts reach, if there are any.
+	HistorySince  *string `protobuf:"bytes,3,opt,name=history_since,json=historySince,proto3,oneof" json:"history_since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HistoryResponse) Reset() {
+	*x = HistoryResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HistoryResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HistoryResponse) ProtoMessage() {}
+
+func (x *HistoryResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HistoryResponse.ProtoReflect.Descriptor instead.
+func (*HistoryResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *HistoryResponse) GetReceipts() []*Receipt {
+	if x != nil {
+		return x.Receipts
+	}
+	return nil
+}
+
+func (x *HistoryResponse) GetNextCursor() string {
+	if x != nil {
+		return x.NextCursor
+	}
+	return ""
+}
+
+func (x *HistoryResponse) GetHistorySince() string {
+	if x != nil && x.HistorySince != nil {
+		return *x.HistorySince
+	}
+	return ""
+}
+
+// Receipt records that a message was delivered or cancelled. It has no body.
+type Receipt struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sink          string                 `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink"`
+	MessageId     string                 `protobuf:"bytes,2,opt,name=message_id,json=messageId,proto3" json:"message_id"`
+	Tenant        string                 `protobuf:"bytes,3,opt,name=tenant,proto3" json:"tenant"`
+	Cancelled     bool                   `protobuf:"varint,4,opt,name=cancelled,proto3" json:"cancelled"`
+	AcceptedAt    string                 `protobuf:"bytes,5,opt,name=accepted_at,json=acceptedAt,proto3" json:"accepted_at"`
+	At            string                 `protobuf:"bytes,6,opt,name=at,proto3" json:"at"`
+	Attempts      int64                  `protobuf:"varint,7,opt,name=attempts,proto3" json:"attempts"`
+	History       []*Attempt             `protobuf:"bytes,8,rep,name=history,proto3" json:"history"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Receipt) Reset() {
+	*x = Receipt{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Receipt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Receipt) ProtoMessage() {}
+
+func (x *Receipt) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
+func (*Receipt) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *Receipt) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *Receipt) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *Receipt) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Receipt) GetCancelled() bool {
+	if x != nil {
+		return x.Cancelled
+	}
+	return false
+}
+
+func (x *Receipt) GetAcceptedAt() string {
+	if x != nil {
+		return x.AcceptedAt
+	}
+	return ""
+}
+
+func (x *Receipt) GetAt() string {
+	if x != nil {
+		return x.At
+	}
+	return ""
+}
+
+func (x *Receipt) GetAttempts() int64 {
+	if x != nil {
+		return x.Attempts
+	}
+	return 0
+}
+
+func (x *Receipt) GetHistory() []*Attempt {
+	if x != nil {
+		return x.History
+	}
+	return nil
+}
+
+type DeliveriesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for every sink.
+	Sinks         []string `protobuf:"bytes,1,rep,name=sinks,proto3" json:"sinks"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliveriesRequest) Reset() {
+	*x = DeliveriesRequest{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliveriesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliveriesRequest) ProtoMessage() {}
+
+func (x *DeliveriesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliveriesRequest.ProtoReflect.Descriptor instead.
+func (*DeliveriesRequest) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *DeliveriesRequest) GetSinks() []string {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
+type DeliveriesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	All   *DeliveryDay           `protobuf:"bytes,1,opt,name=all,proto3" json:"all,omitempty"`
+	// Each sink that delivered anything.
+	Sinks map[string]*DeliveryDay `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Some receipts were left for the next call to count.
+	Partial       bool `protobuf:"varint,3,opt,name=partial,proto3" json:"partial"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliveriesResponse) Reset() {
+	*x = DeliveriesResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliveriesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliveriesResponse) ProtoMessage() {}
+
+func (x *DeliveriesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliveriesResponse.ProtoReflect.Descriptor instead.
+func (*DeliveriesResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *DeliveriesResponse) GetAll() *DeliveryDay {
+	if x != nil {
+		return x.All
+	}
+	return nil
+}
+
+func (x *DeliveriesResponse) GetSinks() map[string]*DeliveryDay {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
+func (x *DeliveriesResponse) GetPartial() bool {
+	if x != nil {
+		return x.Partial
+	}
+	return false
+}
+
+type DeliveryDay struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Total *DeliveryStats         `protobuf:"bytes,1,opt,name=total,proto3" json:"total,omitempty"`
+	// Oldest first. The last is the hour now running.
+	Hourly        []*DeliveryStats `protobuf:"bytes,2,rep,name=hourly,proto3" json:"hourly"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliveryDay) Reset() {
+	*x = DeliveryDay{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliveryDay) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliveryDay) ProtoMessage() {}
+
+func (x *DeliveryDay) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliveryDay.ProtoReflect.Descriptor instead.
+func (*DeliveryDay) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *DeliveryDay) GetTotal() *DeliveryStats {
+	if x != nil {
+		return x.Total
+	}
+	return nil
+}
+
+func (x *DeliveryDay) GetHourly() []*DeliveryStats {
+	if x != nil {
+		return x.Hourly
+	}
+	return nil
+}
+
+// DeliveryStats counts deliveries, and gives their delays from acceptance.
+type DeliveryStats struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Delivered     int64                  `protobuf:"varint,1,opt,name=delivered,proto3" json:"delivered"`
+	MedianSeconds float64                `protobuf:"fixed64,2,opt,name=median_seconds,json=medianSeconds,proto3" json:"median_seconds"`
+	P99Seconds    float64                `protobuf:"fixed64,3,opt,name=p99_seconds,json=p99Seconds,proto3" json:"p99_seconds"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeliveryStats) Reset() {
+	*x = DeliveryStats{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeliveryStats) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeliveryStats) ProtoMessage() {}
+
+func (x *DeliveryStats) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeliveryStats.ProtoReflect.Descriptor instead.
+func (*DeliveryStats) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{43}
+}
+
+func (x *DeliveryStats) GetDelivered() int64 {
+	if x != nil {
+		return x.Delivered
+	}
+	return 0
+}
+
+func (x *DeliveryStats) GetMedianSeconds() float64 {
+	if x != nil {
+		return x.MedianSeconds
+	}
+	return 0
+}
+
+func (x *DeliveryStats) GetP99Seconds() float64 {
+	if x != nil {
+		return x.P99Seconds
+	}
+	return 0
+}
+
+type TenantsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Sink  string                 `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink"`
+	// Ask for this one alone.
+	Tenant *string `protobuf:"bytes,2,opt,name=tenant,proto3,oneof" json:"tenant,omitempty"`
+	// As in DlqListRequest.
+	Limit         int64  `protobuf:"varint,3,opt,name=limit,proto3" json:"limit"`
+	Cursor        string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TenantsRequest) Reset() {
+	*x = TenantsRequest{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TenantsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TenantsRequest) ProtoMessage() {}
+
+func (x *TenantsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TenantsRequest.ProtoReflect.Descriptor instead.
+func (*TenantsRequest) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *TenantsRequest) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *TenantsRequest) GetTenant() string {
+	if x != nil && x.Tenant != nil {
+		return *x.Tenant
+	}
+	return ""
+}
+
+func (x *TenantsRequest) GetLimit() int64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+func (x *TenantsRequest) GetCursor() string {
+	if x != nil {
+		return x.Cursor
+	}
+	return ""
+}
+
+type TenantsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Sink  string                 `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink"`
+	// The whole sink is paused.
+	Paused bool `protobuf:"varint,2,opt,name=paused,proto3" json:"paused"`
+	// Those that have messages waiting, or whose state is not ok.
+	Tenants []*Tenant `protobuf:"bytes,3,rep,name=tenants,proto3" json:"tenants"`
+	// The tenants of all pages.
+	Total         int64  `protobuf:"varint,4,opt,name=total,proto3" json:"total"`
+	NextCursor    string `protobuf:"bytes,5,opt,name=next_cursor,json=nextCursor,proto3" json:"next_cursor"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TenantsResponse) Reset() {
+	*x = TenantsResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TenantsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TenantsResponse) ProtoMessage() {}
+
+func (x *TenantsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TenantsResponse.ProtoReflect.Descriptor instead.
+func (*TenantsResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *TenantsResponse) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *TenantsResponse) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *TenantsResponse) GetTenants() []*Tenant {
+	if x != nil {
+		return x.Tenants
+	}
+	return nil
+}
+
+func (x *TenantsResponse) GetTotal() int64 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *TenantsResponse) GetNextCursor() string {
+	if x != nil {
+		return x.NextCursor
+	}
+	return ""
+}
+
+type Tenant struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Tenant string                 `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant"`
+	// down, throttled, paused or ok.
+	State   string `protobuf:"bytes,2,opt,name=state,proto3" json:"state"`
+	Waiting int64  `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting"`
+	// When the oldest waiting message was accepted. It means nothing if none waits.
+	Oldest    string `protobuf:"bytes,4,opt,name=oldest,proto3" json:"oldest"`
+	LastError string `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error"`
+	// When a tenant that is down or throttled is next tried.
+	NextAttemptAt *string `protobuf:"bytes,6,opt,name=next_attempt_at,json=nextAttemptAt,proto3,oneof" json:"next_attempt_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Tenant) Reset() {
+	*x = Tenant{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Tenant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Tenant) ProtoMessage() {}
+
+func (x *Tenant) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Tenant.ProtoReflect.Descriptor instead.
+func (*Tenant) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *Tenant) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *Tenant) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Tenant) GetWaiting() int64 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
+func (x *Tenant) GetOldest() string {
+	if x != nil {
+		return x.Oldest
+	}
+	return ""
+}
+
+func (x *Tenant) GetLastError() string {
+	if x != nil {
+		return x.LastError
+	}
+	return ""
+}
+
+func (x *Tenant) GetNextAttemptAt() string {
+	if x != nil && x.NextAttemptAt != nil {
+		return *x.NextAttemptAt
+	}
+	return ""
+}
+
+type IdsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Up to 1,000. Each is an item's id, or else a message id, which stands for
+	// every waiting message that has it.
+	Ids []string `protobuf:"bytes,1,rep,name=ids,proto3" json:"ids"`
+	// Empty for every sink.
+	Sinks         []string `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IdsRequest) Reset() {
+	*x = IdsRequest{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IdsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IdsRequest) ProtoMessage() {}
+
+func (x *IdsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IdsRequest.ProtoReflect.Descriptor instead.
+func (*IdsRequest) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *IdsRequest) GetIds() []string {
+	if x != nil {
+		return x.Ids
+	}
+	return nil
+}
+
+func (x *IdsRequest) GetSinks() []string {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
+type CancelResponse struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Cancelled int64                  `protobuf:"varint,1,opt,name=cancelled,proto3" json:"cancelled"`
+	// The ids for which no message waits. If that is all of them, the call fails.
+	NotFound      []string `protobuf:"bytes,2,rep,name=not_found,json=notFound,proto3" json:"not_found"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelResponse) Reset() {
+	*x = CancelResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelResponse) ProtoMessage() {}
+
+func (x *CancelResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelResponse.ProtoReflect.Descriptor instead.
+func (*CancelResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *CancelResponse) GetCancelled() int64 {
+	if x != nil {
+		return x.Cancelled
+	}
+	return 0
+}
+
+func (x *CancelResponse) GetNotFound() []string {
+	if x != nil {
+		return x.NotFound
+	}
+	return nil
+}
+
+type SendNowResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	SentNow int64                  `protobuf:"varint,1,opt,name=sent_now,json=sentNow,proto3" json:"sent_now"`
+	// Those that wait for an earlier message of their order key.
+	Skipped       int64    `protobuf:"varint,2,opt,name=skipped,proto3" json:"skipped"`
+	NotFound      []string `protobuf:"bytes,3,rep,name=not_found,json=notFound,proto3" json:"not_found"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SendNowResponse) Reset() {
+	*x = SendNowResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SendNowResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SendNowResponse) ProtoMessage() {}
+
+func (x *SendNowResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SendNowResponse.ProtoReflect.Descriptor instead.
+func (*SendNowResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{49}
+}
+
+func (x *SendNowResponse) GetSentNow() int64 {
+	if x != nil {
+		return x.SentNow
+	}
+	return 0
+}
+
+func (x *SendNowResponse) GetSkipped() int64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *SendNowResponse) GetNotFound() []string {
+	if x != nil {
+		return x.NotFound
+	}
+	return nil
+}
+
+type PauseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Sink  string                 `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink"`
+	// Absent for the whole sink. An empty one is refused.
+	Tenant        *string `protobuf:"bytes,2,opt,name=tenant,proto3,oneof" json:"tenant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseRequest) Reset() {
+	*x = PauseRequest{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseRequest) ProtoMessage() {}
+
+func (x *PauseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
+func (*PauseRequest) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *PauseRequest) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *PauseRequest) GetTenant() string {
+	if x != nil && x.Tenant != nil {
+		return *x.Tenant
+	}
+	return ""
+}
+
+type PauseResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Sink   string                 `protobuf:"bytes,1,opt,name=sink,proto3" json:"sink"`
+	Tenant *string                `protobuf:"bytes,2,opt,name=tenant,proto3,oneof" json:"tenant,omitempty"`
+	// Whether it is paused now. A resumed tenant still is if its sink is.
+	Paused bool `protobuf:"varint,3,opt,name=paused,proto3" json:"paused"`
+	// False if it was already as asked.
+	Changed       bool `protobuf:"varint,4,opt,name=changed,proto3" json:"changed"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PauseResponse) Reset() {
+	*x = PauseResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PauseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PauseResponse) ProtoMessage() {}
+
+func (x *PauseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
+func (*PauseResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *PauseResponse) GetSink() string {
+	if x != nil {
+		return x.Sink
+	}
+	return ""
+}
+
+func (x *PauseResponse) GetTenant() string {
+	if x != nil && x.Tenant != nil {
+		return *x.Tenant
+	}
+	return ""
+}
+
+func (x *PauseResponse) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *PauseResponse) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
+type EraseRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Tenant string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant"`
+	// Empty for every sink.
+	Sinks         []string `protobuf:"bytes,2,rep,name=sinks,proto3" json:"sinks"`
+	DryRun        bool     `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseRequest) Reset() {
+	*x = EraseRequest{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseRequest) ProtoMessage() {}
+
+func (x *EraseRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseRequest.ProtoReflect.Descriptor instead.
+func (*EraseRequest) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *EraseRequest) GetTenant() string {
+	if x != nil {
+		return x.Tenant
+	}
+	return ""
+}
+
+func (x *EraseRequest) GetSinks() []string {
+	if x != nil {
+		return x.Sinks
+	}
+	return nil
+}
+
+func (x *EraseRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+// EraseResponse counts what was removed, or in a dry run would be.
+type EraseResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Outbox        int64                  `protobuf:"varint,1,opt,name=outbox,proto3" json:"outbox"`
+	Dlq           int64                  `protobuf:"varint,2,opt,name=dlq,proto3" json:"dlq"`
+	History       int64                  `protobuf:"varint,3,opt,name=history,proto3" json:"history"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseResponse) Reset() {
+	*x = EraseResponse{}
+	mi := &file_parsec_v1_parsec_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseResponse) ProtoMessage() {}
+
+func (x *EraseResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_parsec_v1_parsec_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseResponse.ProtoReflect.Descriptor instead.
+func (*EraseResponse) Descriptor() ([]byte, []int) {
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *EraseResponse) GetOutbox() int64 {
+	if x != nil {
+		return x.Outbox
+	}
+	return 0
+}
+
+func (x *EraseResponse) GetDlq() int64 {
+	if x != nil {
+		return x.Dlq
+	}
+	return 0
+}
+
+func (x *EraseResponse) GetHistory() int64 {
+	if x != nil {
+		return x.History
+	}
+	return 0
+}
+
 type InterruptRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call's Parsec-Call-Id, which should be random.
@@ -2939,7 +4356,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_parsec_v1_parsec_proto_msgTypes[34]
+	mi := &file_parsec_v1_parsec_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2951,7 +4368,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_parsec_v1_parsec_proto_msgTypes[34]
+	mi := &file_parsec_v1_parsec_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2964,7 +4381,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{34}
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *InterruptRequest) GetCallId() string {
@@ -2984,7 +4401,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_parsec_v1_parsec_proto_msgTypes[35]
+	mi := &file_parsec_v1_parsec_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2996,7 +4413,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_parsec_v1_parsec_proto_msgTypes[35]
+	mi := &file_parsec_v1_parsec_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3009,7 +4426,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{35}
+	return file_parsec_v1_parsec_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *InterruptResponse) GetFound() bool {
@@ -3264,9 +4681,10 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"example_id\x18\x04 \x01(\tR\texampleId\x12\x19\n" +
 	"\bfirst_at\x18\x05 \x01(\tR\afirstAt\x12\x17\n" +
 	"\alast_at\x18\x06 \x01(\tR\x06lastAt\x12\x14\n" +
-	"\x05sinks\x18\a \x03(\tR\x05sinks\" \n" +
+	"\x05sinks\x18\a \x03(\tR\x05sinks\"8\n" +
 	"\x0eDlqShowRequest\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"a\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06outbox\x18\x02 \x01(\bR\x06outbox\"a\n" +
 	"\x0fDlqShowResponse\x12#\n" +
 	"\x04item\x18\x01 \x01(\v2\x0f.parsec.v1.ItemR\x04item\x12)\n" +
 	"\alineage\x18\x02 \x03(\v2\x0f.parsec.v1.ItemR\alineage\"]\n" +
@@ -3332,7 +4750,7 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\n" +
 	"keep_going\x18\b \x01(\bR\tkeepGoing\x12\x14\n" +
 	"\x05async\x18\t \x01(\bR\x05asyncB\a\n" +
-	"\x05_rate\"\x90\x02\n" +
+	"\x05_rate\"\xc9\x02\n" +
 	"\aSummary\x12\x18\n" +
 	"\amatched\x18\x01 \x01(\x03R\amatched\x12\x12\n" +
 	"\x04done\x18\x02 \x01(\x03R\x04done\x12\x1c\n" +
@@ -3345,7 +4763,9 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\n" +
 	"last_error\x18\t \x01(\tR\tlastError\x12\x16\n" +
 	"\x06queued\x18\n" +
-	" \x01(\x03R\x06queued\"R\n" +
+	" \x01(\x03R\x06queued\x12\x1c\n" +
+	"\tcancelled\x18\v \x01(\x03R\tcancelled\x12\x19\n" +
+	"\bsent_now\x18\f \x01(\x03R\asentNow\"R\n" +
 	"\fBulkProgress\x12,\n" +
 	"\asummary\x18\x01 \x01(\v2\x12.parsec.v1.SummaryR\asummary\x12\x14\n" +
 	"\x05final\x18\x02 \x01(\bR\x05final\"C\n" +
@@ -3361,11 +4781,145 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x05total\x18\x01 \x01(\x03R\x05total\x12\x1a\n" +
 	"\bimported\x18\x02 \x01(\x03R\bimported\x12\x18\n" +
 	"\askipped\x18\x03 \x01(\x03R\askipped\x12\x16\n" +
-	"\x06others\x18\x04 \x01(\x03R\x06others\"+\n" +
+	"\x06others\x18\x04 \x01(\x03R\x06others\"B\n" +
+	"\vFindRequest\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
+	"\x05sinks\x18\x02 \x03(\tR\x05sinks\"\xd5\x01\n" +
+	"\fFindResponse\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\tR\tmessageId\x12*\n" +
+	"\amatches\x18\x02 \x03(\v2\x10.parsec.v1.MatchR\amatches\x12\x1c\n" +
+	"\ttruncated\x18\x03 \x01(\bR\ttruncated\x12(\n" +
+	"\rhistory_since\x18\x04 \x01(\tH\x00R\fhistorySince\x88\x01\x01\x12\x17\n" +
+	"\x04note\x18\x05 \x01(\tH\x01R\x04note\x88\x01\x01B\x10\n" +
+	"\x0e_history_sinceB\a\n" +
+	"\x05_note\"\xa2\x04\n" +
+	"\x05Match\x12\x12\n" +
+	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
+	"\x06tenant\x18\x03 \x01(\tR\x06tenant\x12\x13\n" +
+	"\x02id\x18\x04 \x01(\tH\x00R\x02id\x88\x01\x01\x12\x1d\n" +
+	"\asubject\x18\x05 \x01(\tH\x01R\asubject\x88\x01\x01\x12 \n" +
+	"\torder_key\x18\x06 \x01(\tH\x02R\borderKey\x88\x01\x01\x12$\n" +
+	"\vaccepted_at\x18\a \x01(\tH\x03R\n" +
+	"acceptedAt\x88\x01\x01\x12\x13\n" +
+	"\x02at\x18\b \x01(\tH\x04R\x02at\x88\x01\x01\x12+\n" +
+	"\x0fnext_attempt_at\x18\t \x01(\tH\x05R\rnextAttemptAt\x88\x01\x01\x12\x1c\n" +
+	"\aheld_by\x18\n" +
+	" \x01(\tH\x06R\x06heldBy\x88\x01\x01\x12\x1a\n" +
+	"\battempts\x18\v \x01(\x03R\battempts\x12\x1b\n" +
+	"\x06reason\x18\f \x01(\tH\aR\x06reason\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"last_error\x18\r \x01(\tH\bR\tlastError\x88\x01\x01\x12,\n" +
+	"\ahistory\x18\x0e \x03(\v2\x12.parsec.v1.AttemptR\ahistoryB\x05\n" +
+	"\x03_idB\n" +
+	"\n" +
+	"\b_subjectB\f\n" +
+	"\n" +
+	"_order_keyB\x0e\n" +
+	"\f_accepted_atB\x05\n" +
+	"\x03_atB\x12\n" +
+	"\x10_next_attempt_atB\n" +
+	"\n" +
+	"\b_held_byB\t\n" +
+	"\a_reasonB\r\n" +
+	"\v_last_error\"\x7f\n" +
+	"\x0eHistoryRequest\x12\x14\n" +
+	"\x05sinks\x18\x01 \x03(\tR\x05sinks\x12)\n" +
+	"\x06filter\x18\x02 \x01(\v2\x11.parsec.v1.FilterR\x06filter\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x03R\x05limit\x12\x16\n" +
+	"\x06cursor\x18\x04 \x01(\tR\x06cursor\"\x9e\x01\n" +
+	"\x0fHistoryResponse\x12.\n" +
+	"\breceipts\x18\x01 \x03(\v2\x12.parsec.v1.ReceiptR\breceipts\x12\x1f\n" +
+	"\vnext_cursor\x18\x02 \x01(\tR\n" +
+	"nextCursor\x12(\n" +
+	"\rhistory_since\x18\x03 \x01(\tH\x00R\fhistorySince\x88\x01\x01B\x10\n" +
+	"\x0e_history_since\"\xed\x01\n" +
+	"\aReceipt\x12\x12\n" +
+	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x02 \x01(\tR\tmessageId\x12\x16\n" +
+	"\x06tenant\x18\x03 \x01(\tR\x06tenant\x12\x1c\n" +
+	"\tcancelled\x18\x04 \x01(\bR\tcancelled\x12\x1f\n" +
+	"\vaccepted_at\x18\x05 \x01(\tR\n" +
+	"acceptedAt\x12\x0e\n" +
+	"\x02at\x18\x06 \x01(\tR\x02at\x12\x1a\n" +
+	"\battempts\x18\a \x01(\x03R\battempts\x12,\n" +
+	"\ahistory\x18\b \x03(\v2\x12.parsec.v1.AttemptR\ahistory\")\n" +
+	"\x11DeliveriesRequest\x12\x14\n" +
+	"\x05sinks\x18\x01 \x03(\tR\x05sinks\"\xea\x01\n" +
+	"\x12DeliveriesResponse\x12(\n" +
+	"\x03all\x18\x01 \x01(\v2\x16.parsec.v1.DeliveryDayR\x03all\x12>\n" +
+	"\x05sinks\x18\x02 \x03(\v2(.parsec.v1.DeliveriesResponse.SinksEntryR\x05sinks\x12\x18\n" +
+	"\apartial\x18\x03 \x01(\bR\apartial\x1aP\n" +
+	"\n" +
+	"SinksEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.parsec.v1.DeliveryDayR\x05value:\x028\x01\"o\n" +
+	"\vDeliveryDay\x12.\n" +
+	"\x05total\x18\x01 \x01(\v2\x18.parsec.v1.DeliveryStatsR\x05total\x120\n" +
+	"\x06hourly\x18\x02 \x03(\v2\x18.parsec.v1.DeliveryStatsR\x06hourly\"u\n" +
+	"\rDeliveryStats\x12\x1c\n" +
+	"\tdelivered\x18\x01 \x01(\x03R\tdelivered\x12%\n" +
+	"\x0emedian_seconds\x18\x02 \x01(\x01R\rmedianSeconds\x12\x1f\n" +
+	"\vp99_seconds\x18\x03 \x01(\x01R\n" +
+	"p99Seconds\"z\n" +
+	"\x0eTenantsRequest\x12\x12\n" +
+	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x1b\n" +
+	"\x06tenant\x18\x02 \x01(\tH\x00R\x06tenant\x88\x01\x01\x12\x14\n" +
+	"\x05limit\x18\x03 \x01(\x03R\x05limit\x12\x16\n" +
+	"\x06cursor\x18\x04 \x01(\tR\x06cursorB\t\n" +
+	"\a_tenant\"\xa1\x01\n" +
+	"\x0fTenantsResponse\x12\x12\n" +
+	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x16\n" +
+	"\x06paused\x18\x02 \x01(\bR\x06paused\x12+\n" +
+	"\atenants\x18\x03 \x03(\v2\x11.parsec.v1.TenantR\atenants\x12\x14\n" +
+	"\x05total\x18\x04 \x01(\x03R\x05total\x12\x1f\n" +
+	"\vnext_cursor\x18\x05 \x01(\tR\n" +
+	"nextCursor\"\xc8\x01\n" +
+	"\x06Tenant\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x18\n" +
+	"\awaiting\x18\x03 \x01(\x03R\awaiting\x12\x16\n" +
+	"\x06oldest\x18\x04 \x01(\tR\x06oldest\x12\x1d\n" +
+	"\n" +
+	"last_error\x18\x05 \x01(\tR\tlastError\x12+\n" +
+	"\x0fnext_attempt_at\x18\x06 \x01(\tH\x00R\rnextAttemptAt\x88\x01\x01B\x12\n" +
+	"\x10_next_attempt_at\"4\n" +
+	"\n" +
+	"IdsRequest\x12\x10\n" +
+	"\x03ids\x18\x01 \x03(\tR\x03ids\x12\x14\n" +
+	"\x05sinks\x18\x02 \x03(\tR\x05sinks\"K\n" +
+	"\x0eCancelResponse\x12\x1c\n" +
+	"\tcancelled\x18\x01 \x01(\x03R\tcancelled\x12\x1b\n" +
+	"\tnot_found\x18\x02 \x03(\tR\bnotFound\"c\n" +
+	"\x0fSendNowResponse\x12\x19\n" +
+	"\bsent_now\x18\x01 \x01(\x03R\asentNow\x12\x18\n" +
+	"\askipped\x18\x02 \x01(\x03R\askipped\x12\x1b\n" +
+	"\tnot_found\x18\x03 \x03(\tR\bnotFound\"J\n" +
+	"\fPauseRequest\x12\x12\n" +
+	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x1b\n" +
+	"\x06tenant\x18\x02 \x01(\tH\x00R\x06tenant\x88\x01\x01B\t\n" +
+	"\a_tenant\"}\n" +
+	"\rPauseResponse\x12\x12\n" +
+	"\x04sink\x18\x01 \x01(\tR\x04sink\x12\x1b\n" +
+	"\x06tenant\x18\x02 \x01(\tH\x00R\x06tenant\x88\x01\x01\x12\x16\n" +
+	"\x06paused\x18\x03 \x01(\bR\x06paused\x12\x18\n" +
+	"\achanged\x18\x04 \x01(\bR\achangedB\t\n" +
+	"\a_tenant\"U\n" +
+	"\fEraseRequest\x12\x16\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x14\n" +
+	"\x05sinks\x18\x02 \x03(\tR\x05sinks\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"S\n" +
+	"\rEraseResponse\x12\x16\n" +
+	"\x06outbox\x18\x01 \x01(\x03R\x06outbox\x12\x10\n" +
+	"\x03dlq\x18\x02 \x01(\x03R\x03dlq\x12\x18\n" +
+	"\ahistory\x18\x03 \x01(\x03R\ahistory\"+\n" +
 	"\x10InterruptRequest\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\")\n" +
 	"\x11InterruptResponse\x12\x14\n" +
-	"\x05found\x18\x01 \x01(\bR\x05found2\xce\t\n" +
+	"\x05found\x18\x01 \x01(\bR\x05found2\x85\x10\n" +
 	"\rParsecService\x12=\n" +
 	"\x06Status\x12\x18.parsec.v1.StatusRequest\x1a\x19.parsec.v1.StatusResponse\x12=\n" +
 	"\x06Limits\x12\x18.parsec.v1.LimitsRequest\x1a\x19.parsec.v1.LimitsResponse\x12:\n" +
@@ -3384,7 +4938,22 @@ const file_parsec_v1_parsec_proto_rawDesc = "" +
 	"\x12DlqReplayAllStream\x12\x16.parsec.v1.BulkRequest\x1a\x17.parsec.v1.BulkProgress0\x01\x12H\n" +
 	"\x13DlqDiscardAllStream\x12\x16.parsec.v1.BulkRequest\x1a\x17.parsec.v1.BulkProgress0\x01\x12A\n" +
 	"\tDlqExport\x12\x14.parsec.v1.Selection\x1a\x1c.parsec.v1.DlqExportResponse0\x01\x12H\n" +
-	"\tDlqImport\x12\x1b.parsec.v1.DlqImportRequest\x1a\x1c.parsec.v1.DlqImportResponse(\x01\x12F\n" +
+	"\tDlqImport\x12\x1b.parsec.v1.DlqImportRequest\x1a\x1c.parsec.v1.DlqImportResponse(\x01\x127\n" +
+	"\x04Find\x12\x16.parsec.v1.FindRequest\x1a\x17.parsec.v1.FindResponse\x12@\n" +
+	"\aHistory\x12\x19.parsec.v1.HistoryRequest\x1a\x1a.parsec.v1.HistoryResponse\x12I\n" +
+	"\n" +
+	"Deliveries\x12\x1c.parsec.v1.DeliveriesRequest\x1a\x1d.parsec.v1.DeliveriesResponse\x12@\n" +
+	"\aTenants\x12\x19.parsec.v1.TenantsRequest\x1a\x1a.parsec.v1.TenantsResponse\x12:\n" +
+	"\x06Cancel\x12\x15.parsec.v1.IdsRequest\x1a\x19.parsec.v1.CancelResponse\x12<\n" +
+	"\aSendNow\x12\x15.parsec.v1.IdsRequest\x1a\x1a.parsec.v1.SendNowResponse\x127\n" +
+	"\tCancelAll\x12\x16.parsec.v1.BulkRequest\x1a\x12.parsec.v1.Summary\x128\n" +
+	"\n" +
+	"SendNowAll\x12\x16.parsec.v1.BulkRequest\x1a\x12.parsec.v1.Summary\x12D\n" +
+	"\x0fCancelAllStream\x12\x16.parsec.v1.BulkRequest\x1a\x17.parsec.v1.BulkProgress0\x01\x12E\n" +
+	"\x10SendNowAllStream\x12\x16.parsec.v1.BulkRequest\x1a\x17.parsec.v1.BulkProgress0\x01\x12:\n" +
+	"\x05Pause\x12\x17.parsec.v1.PauseRequest\x1a\x18.parsec.v1.PauseResponse\x12;\n" +
+	"\x06Resume\x12\x17.parsec.v1.PauseRequest\x1a\x18.parsec.v1.PauseResponse\x12:\n" +
+	"\x05Erase\x12\x17.parsec.v1.EraseRequest\x1a\x18.parsec.v1.EraseResponse\x12F\n" +
 	"\tInterrupt\x12\x1b.parsec.v1.InterruptRequest\x1a\x1c.parsec.v1.InterruptResponseB:Z8github.com/parsec/parsec/proto/parsec/v1;parsecv1b\x06proto3"
 
 var (
@@ -3399,7 +4968,7 @@ func file_parsec_v1_parsec_proto_rawDescGZIP() []byte {
 	return file_parsec_v1_parsec_proto_rawDescData
 }
 
-var file_parsec_v1_parsec_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_parsec_v1_parsec_proto_msgTypes = make([]protoimpl.MessageInfo, 71)
 var file_parsec_v1_parsec_proto_goTypes = []any{
 	(*StatusRequest)(nil),        // 0: parsec.v1.StatusRequest
 	(*StatusResponse)(nil),       // 1: parsec.v1.StatusResponse
@@ -3435,95 +5004,153 @@ var file_parsec_v1_parsec_proto_goTypes = []any{
 	(*DlqExportResponse)(nil),    // 31: parsec.v1.DlqExportResponse
 	(*DlqImportRequest)(nil),     // 32: parsec.v1.DlqImportRequest
 	(*DlqImportResponse)(nil),    // 33: parsec.v1.DlqImportResponse
-	(*InterruptRequest)(nil),     // 34: parsec.v1.InterruptRequest
-	(*InterruptResponse)(nil),    // 35: parsec.v1.InterruptResponse
-	nil,                          // 36: parsec.v1.Report.GaugesEntry
-	nil,                          // 37: parsec.v1.Report.CountersEntry
-	nil,                          // 38: parsec.v1.PublishRequest.RecipientEntry
-	nil,                          // 39: parsec.v1.PublishRequest.RecipientBase64Entry
-	nil,                          // 40: parsec.v1.PublishRequest.HeadersEntry
-	nil,                          // 41: parsec.v1.PublishRequest.HeadersBase64Entry
-	nil,                          // 42: parsec.v1.Item.RecipientEntry
-	nil,                          // 43: parsec.v1.Item.RecipientBase64Entry
-	nil,                          // 44: parsec.v1.Item.HeadersEntry
-	nil,                          // 45: parsec.v1.Item.HeadersBase64Entry
-	nil,                          // 46: parsec.v1.Edit.RecipientEntry
-	nil,                          // 47: parsec.v1.Edit.RecipientBase64Entry
-	nil,                          // 48: parsec.v1.Edit.HeadersEntry
-	nil,                          // 49: parsec.v1.Edit.HeadersBase64Entry
+	(*FindRequest)(nil),          // 34: parsec.v1.FindRequest
+	(*FindResponse)(nil),         // 35: parsec.v1.FindResponse
+	(*Match)(nil),                // 36: parsec.v1.Match
+	(*HistoryRequest)(nil),       // 37: parsec.v1.HistoryRequest
+	(*HistoryResponse)(nil),      // 38: parsec.v1.HistoryResponse
+	(*Receipt)(nil),              // 39: parsec.v1.Receipt
+	(*DeliveriesRequest)(nil),    // 40: parsec.v1.DeliveriesRequest
+	(*DeliveriesResponse)(nil),   // 41: parsec.v1.DeliveriesResponse
+	(*DeliveryDay)(nil),          // 42: parsec.v1.DeliveryDay
+	(*DeliveryStats)(nil),        // 43: parsec.v1.DeliveryStats
+	(*TenantsRequest)(nil),       // 44: parsec.v1.TenantsRequest
+	(*TenantsResponse)(nil),      // 45: parsec.v1.TenantsResponse
+	(*Tenant)(nil),               // 46: parsec.v1.Tenant
+	(*IdsRequest)(nil),           // 47: parsec.v1.IdsRequest
+	(*CancelResponse)(nil),       // 48: parsec.v1.CancelResponse
+	(*SendNowResponse)(nil),      // 49: parsec.v1.SendNowResponse
+	(*PauseRequest)(nil),         // 50: parsec.v1.PauseRequest
+	(*PauseResponse)(nil),        // 51: parsec.v1.PauseResponse
+	(*EraseRequest)(nil),         // 52: parsec.v1.EraseRequest
+	(*EraseResponse)(nil),        // 53: parsec.v1.EraseResponse
+	(*InterruptRequest)(nil),     // 54: parsec.v1.InterruptRequest
+	(*InterruptResponse)(nil),    // 55: parsec.v1.InterruptResponse
+	nil,                          // 56: parsec.v1.Report.GaugesEntry
+	nil,                          // 57: parsec.v1.Report.CountersEntry
+	nil,                          // 58: parsec.v1.PublishRequest.RecipientEntry
+	nil,                          // 59: parsec.v1.PublishRequest.RecipientBase64Entry
+	nil,                          // 60: parsec.v1.PublishRequest.HeadersEntry
+	nil,                          // 61: parsec.v1.PublishRequest.HeadersBase64Entry
+	nil,                          // 62: parsec.v1.Item.RecipientEntry
+	nil,                          // 63: parsec.v1.Item.RecipientBase64Entry
+	nil,                          // 64: parsec.v1.Item.HeadersEntry
+	nil,                          // 65: parsec.v1.Item.HeadersBase64Entry
+	nil,                          // 66: parsec.v1.Edit.RecipientEntry
+	nil,                          // 67: parsec.v1.Edit.RecipientBase64Entry
+	nil,                          // 68: parsec.v1.Edit.HeadersEntry
+	nil,                          // 69: parsec.v1.Edit.HeadersBase64Entry
+	nil,                          // 70: parsec.v1.DeliveriesResponse.SinksEntry
 }
 var file_parsec_v1_parsec_proto_depIdxs = []int32{
 	2,  // 0: parsec.v1.StatusResponse.sinks:type_name -> parsec.v1.SinkStatus
 	4,  // 1: parsec.v1.StatusResponse.reporters:type_name -> parsec.v1.Report
 	3,  // 2: parsec.v1.SinkStatus.totals:type_name -> parsec.v1.Totals
-	36, // 3: parsec.v1.Report.gauges:type_name -> parsec.v1.Report.GaugesEntry
-	37, // 4: parsec.v1.Report.counters:type_name -> parsec.v1.Report.CountersEntry
-	38, // 5: parsec.v1.PublishRequest.recipient:type_name -> parsec.v1.PublishRequest.RecipientEntry
-	39, // 6: parsec.v1.PublishRequest.recipient_base64:type_name -> parsec.v1.PublishRequest.RecipientBase64Entry
-	40, // 7: parsec.v1.PublishRequest.headers:type_name -> parsec.v1.PublishRequest.HeadersEntry
-	41, // 8: parsec.v1.PublishRequest.headers_base64:type_name -> parsec.v1.PublishRequest.HeadersBase64Entry
+	56, // 3: parsec.v1.Report.gauges:type_name -> parsec.v1.Report.GaugesEntry
+	57, // 4: parsec.v1.Report.counters:type_name -> parsec.v1.Report.CountersEntry
+	58, // 5: parsec.v1.PublishRequest.recipient:type_name -> parsec.v1.PublishRequest.RecipientEntry
+	59, // 6: parsec.v1.PublishRequest.recipient_base64:type_name -> parsec.v1.PublishRequest.RecipientBase64Entry
+	60, // 7: parsec.v1.PublishRequest.headers:type_name -> parsec.v1.PublishRequest.HeadersEntry
+	61, // 8: parsec.v1.PublishRequest.headers_base64:type_name -> parsec.v1.PublishRequest.HeadersBase64Entry
 	9,  // 9: parsec.v1.Published.error:type_name -> parsec.v1.Error
 	7,  // 10: parsec.v1.PublishBatchRequest.messages:type_name -> parsec.v1.PublishRequest
 	8,  // 11: parsec.v1.PublishBatchResponse.results:type_name -> parsec.v1.Published
 	12, // 12: parsec.v1.Selection.filter:type_name -> parsec.v1.Filter
 	12, // 13: parsec.v1.DlqListRequest.filter:type_name -> parsec.v1.Filter
 	16, // 14: parsec.v1.DlqListResponse.items:type_name -> parsec.v1.Item
-	42, // 15: parsec.v1.Item.recipient:type_name -> parsec.v1.Item.RecipientEntry
-	43, // 16: parsec.v1.Item.recipient_base64:type_name -> parsec.v1.Item.RecipientBase64Entry
-	44, // 17: parsec.v1.Item.headers:type_name -> parsec.v1.Item.HeadersEntry
-	45, // 18: parsec.v1.Item.headers_base64:type_name -> parsec.v1.Item.HeadersBase64Entry
+	62, // 15: parsec.v1.Item.recipient:type_name -> parsec.v1.Item.RecipientEntry
+	63, // 16: parsec.v1.Item.recipient_base64:type_name -> parsec.v1.Item.RecipientBase64Entry
+	64, // 17: parsec.v1.Item.headers:type_name -> parsec.v1.Item.HeadersEntry
+	65, // 18: parsec.v1.Item.headers_base64:type_name -> parsec.v1.Item.HeadersBase64Entry
 	17, // 19: parsec.v1.Item.history:type_name -> parsec.v1.Attempt
 	20, // 20: parsec.v1.DlqCausesResponse.causes:type_name -> parsec.v1.Cause
 	16, // 21: parsec.v1.DlqShowResponse.item:type_name -> parsec.v1.Item
 	16, // 22: parsec.v1.DlqShowResponse.lineage:type_name -> parsec.v1.Item
 	24, // 23: parsec.v1.DlqReplayRequest.edit:type_name -> parsec.v1.Edit
-	46, // 24: parsec.v1.Edit.recipient:type_name -> parsec.v1.Edit.RecipientEntry
-	47, // 25: parsec.v1.Edit.recipient_base64:type_name -> parsec.v1.Edit.RecipientBase64Entry
-	48, // 26: parsec.v1.Edit.headers:type_name -> parsec.v1.Edit.HeadersEntry
-	49, // 27: parsec.v1.Edit.headers_base64:type_name -> parsec.v1.Edit.HeadersBase64Entry
+	66, // 24: parsec.v1.Edit.recipient:type_name -> parsec.v1.Edit.RecipientEntry
+	67, // 25: parsec.v1.Edit.recipient_base64:type_name -> parsec.v1.Edit.RecipientBase64Entry
+	68, // 26: parsec.v1.Edit.headers:type_name -> parsec.v1.Edit.HeadersEntry
+	69, // 27: parsec.v1.Edit.headers_base64:type_name -> parsec.v1.Edit.HeadersBase64Entry
 	12, // 28: parsec.v1.BulkRequest.filter:type_name -> parsec.v1.Filter
 	29, // 29: parsec.v1.BulkProgress.summary:type_name -> parsec.v1.Summary
-	0,  // 30: parsec.v1.ParsecService.Status:input_type -> parsec.v1.StatusRequest
-	5,  // 31: parsec.v1.ParsecService.Limits:input_type -> parsec.v1.LimitsRequest
-	7,  // 32: parsec.v1.ParsecService.Publish:input_type -> parsec.v1.PublishRequest
-	7,  // 33: parsec.v1.ParsecService.Enqueue:input_type -> parsec.v1.PublishRequest
-	10, // 34: parsec.v1.ParsecService.PublishBatch:input_type -> parsec.v1.PublishBatchRequest
-	14, // 35: parsec.v1.ParsecService.DlqList:input_type -> parsec.v1.DlqListRequest
-	13, // 36: parsec.v1.ParsecService.DlqCount:input_type -> parsec.v1.Selection
-	13, // 37: parsec.v1.ParsecService.DlqCauses:input_type -> parsec.v1.Selection
-	21, // 38: parsec.v1.ParsecService.DlqShow:input_type -> parsec.v1.DlqShowRequest
-	23, // 39: parsec.v1.ParsecService.DlqReplay:input_type -> parsec.v1.DlqReplayRequest
-	26, // 40: parsec.v1.ParsecService.DlqDiscard:input_type -> parsec.v1.DlqDiscardRequest
-	28, // 41: parsec.v1.ParsecService.DlqReplayAll:input_type -> parsec.v1.BulkRequest
-	28, // 42: parsec.v1.ParsecService.DlqDiscardAll:input_type -> parsec.v1.BulkRequest
-	28, // 43: parsec.v1.ParsecService.DlqReplayAllStream:input_type -> parsec.v1.BulkRequest
-	28, // 44: parsec.v1.ParsecService.DlqDiscardAllStream:input_type -> parsec.v1.BulkRequest
-	13, // 45: parsec.v1.ParsecService.DlqExport:input_type -> parsec.v1.Selection
-	32, // 46: parsec.v1.ParsecService.DlqImport:input_type -> parsec.v1.DlqImportRequest
-	34, // 47: parsec.v1.ParsecService.Interrupt:input_type -> parsec.v1.InterruptRequest
-	1,  // 48: parsec.v1.ParsecService.Status:output_type -> parsec.v1.StatusResponse
-	6,  // 49: parsec.v1.ParsecService.Limits:output_type -> parsec.v1.LimitsResponse
-	8,  // 50: parsec.v1.ParsecService.Publish:output_type -> parsec.v1.Published
-	8,  // 51: parsec.v1.ParsecService.Enqueue:output_type -> parsec.v1.Published
-	11, // 52: parsec.v1.ParsecService.PublishBatch:output_type -> parsec.v1.PublishBatchResponse
-	15, // 53: parsec.v1.ParsecService.DlqList:output_type -> parsec.v1.DlqListResponse
-	18, // 54: parsec.v1.ParsecService.DlqCount:output_type -> parsec.v1.DlqCountResponse
-	19, // 55: parsec.v1.ParsecService.DlqCauses:output_type -> parsec.v1.DlqCausesResponse
-	22, // 56: parsec.v1.ParsecService.DlqShow:output_type -> parsec.v1.DlqShowResponse
-	25, // 57: parsec.v1.ParsecService.DlqReplay:output_type -> parsec.v1.DlqReplayResponse
-	27, // 58: parsec.v1.ParsecService.DlqDiscard:output_type -> parsec.v1.DlqDiscardResponse
-	29, // 59: parsec.v1.ParsecService.DlqReplayAll:output_type -> parsec.v1.Summary
-	29, // 60: parsec.v1.ParsecService.DlqDiscardAll:output_type -> parsec.v1.Summary
-	30, // 61: parsec.v1.ParsecService.DlqReplayAllStream:output_type -> parsec.v1.BulkProgress
-	30, // 62: parsec.v1.ParsecService.DlqDiscardAllStream:output_type -> parsec.v1.BulkProgress
-	31, // 63: parsec.v1.ParsecService.DlqExport:output_type -> parsec.v1.DlqExportResponse
-	33, // 64: parsec.v1.ParsecService.DlqImport:output_type -> parsec.v1.DlqImportResponse
-	35, // 65: parsec.v1.ParsecService.Interrupt:output_type -> parsec.v1.InterruptResponse
-	48, // [48:66] is the sub-list for method output_type
-	30, // [30:48] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	36, // 30: parsec.v1.FindResponse.matches:type_name -> parsec.v1.Match
+	17, // 31: parsec.v1.Match.history:type_name -> parsec.v1.Attempt
+	12, // 32: parsec.v1.HistoryRequest.filter:type_name -> parsec.v1.Filter
+	39, // 33: parsec.v1.HistoryResponse.receipts:type_name -> parsec.v1.Receipt
+	17, // 34: parsec.v1.Receipt.history:type_name -> parsec.v1.Attempt
+	42, // 35: parsec.v1.DeliveriesResponse.all:type_name -> parsec.v1.DeliveryDay
+	70, // 36: parsec.v1.DeliveriesResponse.sinks:type_name -> parsec.v1.DeliveriesResponse.SinksEntry
+	43, // 37: parsec.v1.DeliveryDay.total:type_name -> parsec.v1.DeliveryStats
+	43, // 38: parsec.v1.DeliveryDay.hourly:type_name -> parsec.v1.DeliveryStats
+	46, // 39: parsec.v1.TenantsResponse.tenants:type_name -> parsec.v1.Tenant
+	42, // 40: parsec.v1.DeliveriesResponse.SinksEntry.value:type_name -> parsec.v1.DeliveryDay
+	0,  // 41: parsec.v1.ParsecService.Status:input_type -> parsec.v1.StatusRequest
+	5,  // 42: parsec.v1.ParsecService.Limits:input_type -> parsec.v1.LimitsRequest
+	7,  // 43: parsec.v1.ParsecService.Publish:input_type -> parsec.v1.PublishRequest
+	7,  // 44: parsec.v1.ParsecService.Enqueue:input_type -> parsec.v1.PublishRequest
+	10, // 45: parsec.v1.ParsecService.PublishBatch:input_type -> parsec.v1.PublishBatchRequest
+	14, // 46: parsec.v1.ParsecService.DlqList:input_type -> parsec.v1.DlqListRequest
+	13, // 47: parsec.v1.ParsecService.DlqCount:input_type -> parsec.v1.Selection
+	13, // 48: parsec.v1.ParsecService.DlqCauses:input_type -> parsec.v1.Selection
+	21, // 49: parsec.v1.ParsecService.DlqShow:input_type -> parsec.v1.DlqShowRequest
+	23, // 50: parsec.v1.ParsecService.DlqReplay:input_type -> parsec.v1.DlqReplayRequest
+	26, // 51: parsec.v1.ParsecService.DlqDiscard:input_type -> parsec.v1.DlqDiscardRequest
+	28, // 52: parsec.v1.ParsecService.DlqReplayAll:input_type -> parsec.v1.BulkRequest
+	28, // 53: parsec.v1.ParsecService.DlqDiscardAll:input_type -> parsec.v1.BulkRequest
+	28, // 54: parsec.v1.ParsecService.DlqReplayAllStream:input_type -> parsec.v1.BulkRequest
+	28, // 55: parsec.v1.ParsecService.DlqDiscardAllStream:input_type -> parsec.v1.BulkRequest
+	13, // 56: parsec.v1.ParsecService.DlqExport:input_type -> parsec.v1.Selection
+	32, // 57: parsec.v1.ParsecService.DlqImport:input_type -> parsec.v1.DlqImportRequest
+	34, // 58: parsec.v1.ParsecService.Find:input_type -> parsec.v1.FindRequest
+	37, // 59: parsec.v1.ParsecService.History:input_type -> parsec.v1.HistoryRequest
+	40, // 60: parsec.v1.ParsecService.Deliveries:input_type -> parsec.v1.DeliveriesRequest
+	44, // 61: parsec.v1.ParsecService.Tenants:input_type -> parsec.v1.TenantsRequest
+	47, // 62: parsec.v1.ParsecService.Cancel:input_type -> parsec.v1.IdsRequest
+	47, // 63: parsec.v1.ParsecService.SendNow:input_type -> parsec.v1.IdsRequest
+	28, // 64: parsec.v1.ParsecService.CancelAll:input_type -> parsec.v1.BulkRequest
+	28, // 65: parsec.v1.ParsecService.SendNowAll:input_type -> parsec.v1.BulkRequest
+	28, // 66: parsec.v1.ParsecService.CancelAllStream:input_type -> parsec.v1.BulkRequest
+	28, // 67: parsec.v1.ParsecService.SendNowAllStream:input_type -> parsec.v1.BulkRequest
+	50, // 68: parsec.v1.ParsecService.Pause:input_type -> parsec.v1.PauseRequest
+	50, // 69: parsec.v1.ParsecService.Resume:input_type -> parsec.v1.PauseRequest
+	52, // 70: parsec.v1.ParsecService.Erase:input_type -> parsec.v1.EraseRequest
+	54, // 71: parsec.v1.ParsecService.Interrupt:input_type -> parsec.v1.InterruptRequest
+	1,  // 72: parsec.v1.ParsecService.Status:output_type -> parsec.v1.StatusResponse
+	6,  // 73: parsec.v1.ParsecService.Limits:output_type -> parsec.v1.LimitsResponse
+	8,  // 74: parsec.v1.ParsecService.Publish:output_type -> parsec.v1.Published
+	8,  // 75: parsec.v1.ParsecService.Enqueue:output_type -> parsec.v1.Published
+	11, // 76: parsec.v1.ParsecService.PublishBatch:output_type -> parsec.v1.PublishBatchResponse
+	15, // 77: parsec.v1.ParsecService.DlqList:output_type -> parsec.v1.DlqListResponse
+	18, // 78: parsec.v1.ParsecService.DlqCount:output_type -> parsec.v1.DlqCountResponse
+	19, // 79: parsec.v1.ParsecService.DlqCauses:output_type -> parsec.v1.DlqCausesResponse
+	22, // 80: parsec.v1.ParsecService.DlqShow:output_type -> parsec.v1.DlqShowResponse
+	25, // 81: parsec.v1.ParsecService.DlqReplay:output_type -> parsec.v1.DlqReplayResponse
+	27, // 82: parsec.v1.ParsecService.DlqDiscard:output_type -> parsec.v1.DlqDiscardResponse
+	29, // 83: parsec.v1.ParsecService.DlqReplayAll:output_type -> parsec.v1.Summary
+	29, // 84: parsec.v1.ParsecService.DlqDiscardAll:output_type -> parsec.v1.Summary
+	30, // 85: parsec.v1.ParsecService.DlqReplayAllStream:output_type -> parsec.v1.BulkProgress
+	30, // 86: parsec.v1.ParsecService.DlqDiscardAllStream:output_type -> parsec.v1.BulkProgress
+	31, // 87: parsec.v1.ParsecService.DlqExport:output_type -> parsec.v1.DlqExportResponse
+	33, // 88: parsec.v1.ParsecService.DlqImport:output_type -> parsec.v1.DlqImportResponse
+	35, // 89: parsec.v1.ParsecService.Find:output_type -> parsec.v1.FindResponse
+	38, // 90: parsec.v1.ParsecService.History:output_type -> parsec.v1.HistoryResponse
+	41, // 91: parsec.v1.ParsecService.Deliveries:output_type -> parsec.v1.DeliveriesResponse
+	45, // 92: parsec.v1.ParsecService.Tenants:output_type -> parsec.v1.TenantsResponse
+	48, // 93: parsec.v1.ParsecService.Cancel:output_type -> parsec.v1.CancelResponse
+	49, // 94: parsec.v1.ParsecService.SendNow:output_type -> parsec.v1.SendNowResponse
+	29, // 95: parsec.v1.ParsecService.CancelAll:output_type -> parsec.v1.Summary
+	29, // 96: parsec.v1.ParsecService.SendNowAll:output_type -> parsec.v1.Summary
+	30, // 97: parsec.v1.ParsecService.CancelAllStream:output_type -> parsec.v1.BulkProgress
+	30, // 98: parsec.v1.ParsecService.SendNowAllStream:output_type -> parsec.v1.BulkProgress
+	51, // 99: parsec.v1.ParsecService.Pause:output_type -> parsec.v1.PauseResponse
+	51, // 100: parsec.v1.ParsecService.Resume:output_type -> parsec.v1.PauseResponse
+	53, // 101: parsec.v1.ParsecService.Erase:output_type -> parsec.v1.EraseResponse
+	55, // 102: parsec.v1.ParsecService.Interrupt:output_type -> parsec.v1.InterruptResponse
+	72, // [72:103] is the sub-list for method output_type
+	41, // [41:72] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_parsec_v1_parsec_proto_init() }
@@ -3538,13 +5165,20 @@ func file_parsec_v1_parsec_proto_init() {
 	file_parsec_v1_parsec_proto_msgTypes[16].OneofWrappers = []any{}
 	file_parsec_v1_parsec_proto_msgTypes[24].OneofWrappers = []any{}
 	file_parsec_v1_parsec_proto_msgTypes[28].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[35].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[36].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[38].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[44].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[46].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[50].OneofWrappers = []any{}
+	file_parsec_v1_parsec_proto_msgTypes[51].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_parsec_v1_parsec_proto_rawDesc), len(file_parsec_v1_parsec_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   50,
+			NumMessages:   71,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

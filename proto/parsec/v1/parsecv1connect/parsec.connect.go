@@ -73,6 +73,36 @@ const (
 	ParsecServiceDlqExportProcedure = "/parsec.v1.ParsecService/DlqExport"
 	// ParsecServiceDlqImportProcedure is the fully-qualified name of the ParsecService's DlqImport RPC.
 	ParsecServiceDlqImportProcedure = "/parsec.v1.ParsecService/DlqImport"
+	// ParsecServiceFindProcedure is the fully-qualified name of the ParsecService's Find RPC.
+	ParsecServiceFindProcedure = "/parsec.v1.ParsecService/Find"
+	// ParsecServiceHistoryProcedure is the fully-qualified name of the ParsecService's History RPC.
+	ParsecServiceHistoryProcedure = "/parsec.v1.ParsecService/History"
+	// ParsecServiceDeliveriesProcedure is the fully-qualified name of the ParsecService's Deliveries
+	// RPC.
+	ParsecServiceDeliveriesProcedure = "/parsec.v1.ParsecService/Deliveries"
+	// ParsecServiceTenantsProcedure is the fully-qualified name of the ParsecService's Tenants RPC.
+	ParsecServiceTenantsProcedure = "/parsec.v1.ParsecService/Tenants"
+	// ParsecServiceCancelProcedure is the fully-qualified name of the ParsecService's Cancel RPC.
+	ParsecServiceCancelProcedure = "/parsec.v1.ParsecService/Cancel"
+	// ParsecServiceSendNowProcedure is the fully-qualified name of the ParsecService's SendNow RPC.
+	ParsecServiceSendNowProcedure = "/parsec.v1.ParsecService/SendNow"
+	// ParsecServiceCancelAllProcedure is the fully-qualified name of the ParsecService's CancelAll RPC.
+	ParsecServiceCancelAllProcedure = "/parsec.v1.ParsecService/CancelAll"
+	// ParsecServiceSendNowAllProcedure is the fully-qualified name of the ParsecService's SendNowAll
+	// RPC.
+	ParsecServiceSendNowAllProcedure = "/parsec.v1.ParsecService/SendNowAll"
+	// ParsecServiceCancelAllStreamProcedure is the fully-qualified name of the ParsecService's
+	// CancelAllStream RPC.
+	ParsecServiceCancelAllStreamProcedure = "/parsec.v1.ParsecService/CancelAllStream"
+	// ParsecServiceSendNowAllStreamProcedure is the fully-qualified name of the ParsecService's
+	// SendNowAllStream RPC.
+	ParsecServiceSendNowAllStreamProcedure = "/parsec.v1.ParsecService/SendNowAllStream"
+	// ParsecServicePauseProcedure is the fully-qualified name of the ParsecService's Pause RPC.
+	ParsecServicePauseProcedure = "/parsec.v1.ParsecService/Pause"
+	// ParsecServiceResumeProcedure is the fully-qualified name of the ParsecService's Resume RPC.
+	ParsecServiceResumeProcedure = "/parsec.v1.ParsecService/Resume"
+	// ParsecServiceEraseProcedure is the fully-qualified name of the ParsecService's Erase RPC.
+	ParsecServiceEraseProcedure = "/parsec.v1.ParsecService/Erase"
 	// ParsecServiceInterruptProcedure is the fully-qualified name of the ParsecService's Interrupt RPC.
 	ParsecServiceInterruptProcedure = "/parsec.v1.ParsecService/Interrupt"
 )
@@ -90,8 +120,9 @@ type ParsecServiceClient interface {
 	// PublishBatch publishes up to 1,000 messages side by side, or enqueues them in order.
 	PublishBatch(context.Context, *connect.Request[v1.PublishBatchRequest]) (*connect.Response[v1.PublishBatchResponse], error)
 	// DlqList returns a page of items, newest first, masked, with long bodies cut.
+	// With no sink it covers all.
 	DlqList(context.Context, *connect.Request[v1.DlqListRequest]) (*connect.Response[v1.DlqListResponse], error)
-	// DlqCount counts a sink's matching items.
+	// DlqCount counts the matching items. With no sink it covers all.
 	DlqCount(context.Context, *connect.Request[v1.Selection]) (*connect.Response[v1.DlqCountResponse], error)
 	// DlqCauses groups items by their error. With no sink it covers all.
 	DlqCauses(context.Context, *connect.Request[v1.Selection]) (*connect.Response[v1.DlqCausesResponse], error)
@@ -113,6 +144,32 @@ type ParsecServiceClient interface {
 	DlqExport(context.Context, *connect.Request[v1.Selection]) (*connect.ServerStreamForClient[v1.DlqExportResponse], error)
 	// DlqImport adds the items of an export, skipping those already there.
 	DlqImport(context.Context) *connect.ClientStreamForClient[v1.DlqImportRequest, v1.DlqImportResponse]
+	// Find says where the messages with an id are or were. To find nothing is no error.
+	Find(context.Context, *connect.Request[v1.FindRequest]) (*connect.Response[v1.FindResponse], error)
+	// History returns a page of the receipts of delivered and cancelled messages, newest first.
+	History(context.Context, *connect.Request[v1.HistoryRequest]) (*connect.Response[v1.HistoryResponse], error)
+	// Deliveries counts the deliveries of the last 24 hours.
+	Deliveries(context.Context, *connect.Request[v1.DeliveriesRequest]) (*connect.Response[v1.DeliveriesResponse], error)
+	// Tenants returns a page of a sink's tenants, worst first.
+	Tenants(context.Context, *connect.Request[v1.TenantsRequest]) (*connect.Response[v1.TenantsResponse], error)
+	// Cancel removes waiting messages, and leaves a receipt for each.
+	Cancel(context.Context, *connect.Request[v1.IdsRequest]) (*connect.Response[v1.CancelResponse], error)
+	// SendNow ends the wait of messages for their send time or their next attempt.
+	SendNow(context.Context, *connect.Request[v1.IdsRequest]) (*connect.Response[v1.SendNowResponse], error)
+	// CancelAll cancels in bulk. It stops if its client goes away.
+	CancelAll(context.Context, *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error)
+	// SendNowAll is SendNow in bulk. It stops if its client goes away.
+	SendNowAll(context.Context, *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error)
+	// CancelAllStream is CancelAll with progress.
+	CancelAllStream(context.Context, *connect.Request[v1.BulkRequest]) (*connect.ServerStreamForClient[v1.BulkProgress], error)
+	// SendNowAllStream is SendNowAll with progress.
+	SendNowAllStream(context.Context, *connect.Request[v1.BulkRequest]) (*connect.ServerStreamForClient[v1.BulkProgress], error)
+	// Pause stops every process from sending to a sink or to one of its tenants.
+	Pause(context.Context, *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error)
+	// Resume ends a Pause of the same sink and tenant.
+	Resume(context.Context, *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error)
+	// Erase removes a tenant's waiting messages, dead letters and receipts for good.
+	Erase(context.Context, *connect.Request[v1.EraseRequest]) (*connect.Response[v1.EraseResponse], error)
 	// Interrupt stops a call that was sent with a Parsec-Call-Id header. Unlike
 	// one whose client went away, that call still answers with how far it got.
 	Interrupt(context.Context, *connect.Request[v1.InterruptRequest]) (*connect.Response[v1.InterruptResponse], error)
@@ -231,6 +288,84 @@ func NewParsecServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(parsecServiceMethods.ByName("DlqImport")),
 			connect.WithClientOptions(opts...),
 		),
+		find: connect.NewClient[v1.FindRequest, v1.FindResponse](
+			httpClient,
+			baseURL+ParsecServiceFindProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("Find")),
+			connect.WithClientOptions(opts...),
+		),
+		history: connect.NewClient[v1.HistoryRequest, v1.HistoryResponse](
+			httpClient,
+			baseURL+ParsecServiceHistoryProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("History")),
+			connect.WithClientOptions(opts...),
+		),
+		deliveries: connect.NewClient[v1.DeliveriesRequest, v1.DeliveriesResponse](
+			httpClient,
+			baseURL+ParsecServiceDeliveriesProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("Deliveries")),
+			connect.WithClientOptions(opts...),
+		),
+		tenants: connect.NewClient[v1.TenantsRequest, v1.TenantsResponse](
+			httpClient,
+			baseURL+ParsecServiceTenantsProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("Tenants")),
+			connect.WithClientOptions(opts...),
+		),
+		cancel: connect.NewClient[v1.IdsRequest, v1.CancelResponse](
+			httpClient,
+			baseURL+ParsecServiceCancelProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("Cancel")),
+			connect.WithClientOptions(opts...),
+		),
+		sendNow: connect.NewClient[v1.IdsRequest, v1.SendNowResponse](
+			httpClient,
+			baseURL+ParsecServiceSendNowProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("SendNow")),
+			connect.WithClientOptions(opts...),
+		),
+		cancelAll: connect.NewClient[v1.BulkRequest, v1.Summary](
+			httpClient,
+			baseURL+ParsecServiceCancelAllProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("CancelAll")),
+			connect.WithClientOptions(opts...),
+		),
+		sendNowAll: connect.NewClient[v1.BulkRequest, v1.Summary](
+			httpClient,
+			baseURL+ParsecServiceSendNowAllProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("SendNowAll")),
+			connect.WithClientOptions(opts...),
+		),
+		cancelAllStream: connect.NewClient[v1.BulkRequest, v1.BulkProgress](
+			httpClient,
+			baseURL+ParsecServiceCancelAllStreamProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("CancelAllStream")),
+			connect.WithClientOptions(opts...),
+		),
+		sendNowAllStream: connect.NewClient[v1.BulkRequest, v1.BulkProgress](
+			httpClient,
+			baseURL+ParsecServiceSendNowAllStreamProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("SendNowAllStream")),
+			connect.WithClientOptions(opts...),
+		),
+		pause: connect.NewClient[v1.PauseRequest, v1.PauseResponse](
+			httpClient,
+			baseURL+ParsecServicePauseProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("Pause")),
+			connect.WithClientOptions(opts...),
+		),
+		resume: connect.NewClient[v1.PauseRequest, v1.PauseResponse](
+			httpClient,
+			baseURL+ParsecServiceResumeProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("Resume")),
+			connect.WithClientOptions(opts...),
+		),
+		erase: connect.NewClient[v1.EraseRequest, v1.EraseResponse](
+			httpClient,
+			baseURL+ParsecServiceEraseProcedure,
+			connect.WithSchema(parsecServiceMethods.ByName("Erase")),
+			connect.WithClientOptions(opts...),
+		),
 		interrupt: connect.NewClient[v1.InterruptRequest, v1.InterruptResponse](
 			httpClient,
 			baseURL+ParsecServiceInterruptProcedure,
@@ -259,6 +394,19 @@ type parsecServiceClient struct {
 	dlqDiscardAllStream *connect.Client[v1.BulkRequest, v1.BulkProgress]
 	dlqExport           *connect.Client[v1.Selection, v1.DlqExportResponse]
 	dlqImport           *connect.Client[v1.DlqImportRequest, v1.DlqImportResponse]
+	find                *connect.Client[v1.FindRequest, v1.FindResponse]
+	history             *connect.Client[v1.HistoryRequest, v1.HistoryResponse]
+	deliveries          *connect.Client[v1.DeliveriesRequest, v1.DeliveriesResponse]
+	tenants             *connect.Client[v1.TenantsRequest, v1.TenantsResponse]
+	cancel              *connect.Client[v1.IdsRequest, v1.CancelResponse]
+	sendNow             *connect.Client[v1.IdsRequest, v1.SendNowResponse]
+	cancelAll           *connect.Client[v1.BulkRequest, v1.Summary]
+	sendNowAll          *connect.Client[v1.BulkRequest, v1.Summary]
+	cancelAllStream     *connect.Client[v1.BulkRequest, v1.BulkProgress]
+	sendNowAllStream    *connect.Client[v1.BulkRequest, v1.BulkProgress]
+	pause               *connect.Client[v1.PauseRequest, v1.PauseResponse]
+	resume              *connect.Client[v1.PauseRequest, v1.PauseResponse]
+	erase               *connect.Client[v1.EraseRequest, v1.EraseResponse]
 	interrupt           *connect.Client[v1.InterruptRequest, v1.InterruptResponse]
 }
 
@@ -347,6 +495,71 @@ func (c *parsecServiceClient) DlqImport(ctx context.Context) *connect.ClientStre
 	return c.dlqImport.CallClientStream(ctx)
 }
 
+// Find calls parsec.v1.ParsecService.Find.
+func (c *parsecServiceClient) Find(ctx context.Context, req *connect.Request[v1.FindRequest]) (*connect.Response[v1.FindResponse], error) {
+	return c.find.CallUnary(ctx, req)
+}
+
+// History calls parsec.v1.ParsecService.History.
+func (c *parsecServiceClient) History(ctx context.Context, req *connect.Request[v1.HistoryRequest]) (*connect.Response[v1.HistoryResponse], error) {
+	return c.history.CallUnary(ctx, req)
+}
+
+// Deliveries calls parsec.v1.ParsecService.Deliveries.
+func (c *parsecServiceClient) Deliveries(ctx context.Context, req *connect.Request[v1.DeliveriesRequest]) (*connect.Response[v1.DeliveriesResponse], error) {
+	return c.deliveries.CallUnary(ctx, req)
+}
+
+// Tenants calls parsec.v1.ParsecService.Tenants.
+func (c *parsecServiceClient) Tenants(ctx context.Context, req *connect.Request[v1.TenantsRequest]) (*connect.Response[v1.TenantsResponse], error) {
+	return c.tenants.CallUnary(ctx, req)
+}
+
+// Cancel calls parsec.v1.ParsecService.Cancel.
+func (c *parsecServiceClient) Cancel(ctx context.Context, req *connect.Request[v1.IdsRequest]) (*connect.Response[v1.CancelResponse], error) {
+	return c.cancel.CallUnary(ctx, req)
+}
+
+// SendNow calls parsec.v1.ParsecService.SendNow.
+func (c *parsecServiceClient) SendNow(ctx context.Context, req *connect.Request[v1.IdsRequest]) (*connect.Response[v1.SendNowResponse], error) {
+	return c.sendNow.CallUnary(ctx, req)
+}
+
+// CancelAll calls parsec.v1.ParsecService.CancelAll.
+func (c *parsecServiceClient) CancelAll(ctx context.Context, req *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error) {
+	return c.cancelAll.CallUnary(ctx, req)
+}
+
+// SendNowAll calls parsec.v1.ParsecService.SendNowAll.
+func (c *parsecServiceClient) SendNowAll(ctx context.Context, req *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error) {
+	return c.sendNowAll.CallUnary(ctx, req)
+}
+
+// CancelAllStream calls parsec.v1.ParsecService.CancelAllStream.
+func (c *parsecServiceClient) CancelAllStream(ctx context.Context, req *connect.Request[v1.BulkRequest]) (*connect.ServerStreamForClient[v1.BulkProgress], error) {
+	return c.cancelAllStream.CallServerStream(ctx, req)
+}
+
+// SendNowAllStream calls parsec.v1.ParsecService.SendNowAllStream.
+func (c *parsecServiceClient) SendNowAllStream(ctx context.Context, req *connect.Request[v1.BulkRequest]) (*connect.ServerStreamForClient[v1.BulkProgress], error) {
+	return c.sendNowAllStream.CallServerStream(ctx, req)
+}
+
+// Pause calls parsec.v1.ParsecService.Pause.
+func (c *parsecServiceClient) Pause(ctx context.Context, req *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error) {
+	return c.pause.CallUnary(ctx, req)
+}
+
+// Resume calls parsec.v1.ParsecService.Resume.
+func (c *parsecServiceClient) Resume(ctx context.Context, req *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error) {
+	return c.resume.CallUnary(ctx, req)
+}
+
+// Erase calls parsec.v1.ParsecService.Erase.
+func (c *parsecServiceClient) Erase(ctx context.Context, req *connect.Request[v1.EraseRequest]) (*connect.Response[v1.EraseResponse], error) {
+	return c.erase.CallUnary(ctx, req)
+}
+
 // Interrupt calls parsec.v1.ParsecService.Interrupt.
 func (c *parsecServiceClient) Interrupt(ctx context.Context, req *connect.Request[v1.InterruptRequest]) (*connect.Response[v1.InterruptResponse], error) {
 	return c.interrupt.CallUnary(ctx, req)
@@ -365,8 +578,9 @@ type ParsecServiceHandler interface {
 	// PublishBatch publishes up to 1,000 messages side by side, or enqueues them in order.
 	PublishBatch(context.Context, *connect.Request[v1.PublishBatchRequest]) (*connect.Response[v1.PublishBatchResponse], error)
 	// DlqList returns a page of items, newest first, masked, with long bodies cut.
+	// With no sink it covers all.
 	DlqList(context.Context, *connect.Request[v1.DlqListRequest]) (*connect.Response[v1.DlqListResponse], error)
-	// DlqCount counts a sink's matching items.
+	// DlqCount counts the matching items. With no sink it covers all.
 	DlqCount(context.Context, *connect.Request[v1.Selection]) (*connect.Response[v1.DlqCountResponse], error)
 	// DlqCauses groups items by their error. With no sink it covers all.
 	DlqCauses(context.Context, *connect.Request[v1.Selection]) (*connect.Response[v1.DlqCausesResponse], error)
@@ -388,6 +602,32 @@ type ParsecServiceHandler interface {
 	DlqExport(context.Context, *connect.Request[v1.Selection], *connect.ServerStream[v1.DlqExportResponse]) error
 	// DlqImport adds the items of an export, skipping those already there.
 	DlqImport(context.Context, *connect.ClientStream[v1.DlqImportRequest]) (*connect.Response[v1.DlqImportResponse], error)
+	// Find says where the messages with an id are or were. To find nothing is no error.
+	Find(context.Context, *connect.Request[v1.FindRequest]) (*connect.Response[v1.FindResponse], error)
+	// History returns a page of the receipts of delivered and cancelled messages, newest first.
+	History(context.Context, *connect.Request[v1.HistoryRequest]) (*connect.Response[v1.HistoryResponse], error)
+	// Deliveries counts the deliveries of the last 24 hours.
+	Deliveries(context.Context, *connect.Request[v1.DeliveriesRequest]) (*connect.Response[v1.DeliveriesResponse], error)
+	// Tenants returns a page of a sink's tenants, worst first.
+	Tenants(context.Context, *connect.Request[v1.TenantsRequest]) (*connect.Response[v1.TenantsResponse], error)
+	// Cancel removes waiting messages, and leaves a receipt for each.
+	Cancel(context.Context, *connect.Request[v1.IdsRequest]) (*connect.Response[v1.CancelResponse], error)
+	// SendNow ends the wait of messages for their send time or their next attempt.
+	SendNow(context.Context, *connect.Request[v1.IdsRequest]) (*connect.Response[v1.SendNowResponse], error)
+	// CancelAll cancels in bulk. It stops if its client goes away.
+	CancelAll(context.Context, *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error)
+	// SendNowAll is SendNow in bulk. It stops if its client goes away.
+	SendNowAll(context.Context, *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error)
+	// CancelAllStream is CancelAll with progress.
+	CancelAllStream(context.Context, *connect.Request[v1.BulkRequest], *connect.ServerStream[v1.BulkProgress]) error
+	// SendNowAllStream is SendNowAll with progress.
+	SendNowAllStream(context.Context, *connect.Request[v1.BulkRequest], *connect.ServerStream[v1.BulkProgress]) error
+	// Pause stops every process from sending to a sink or to one of its tenants.
+	Pause(context.Context, *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error)
+	// Resume ends a Pause of the same sink and tenant.
+	Resume(context.Context, *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error)
+	// Erase removes a tenant's waiting messages, dead letters and receipts for good.
+	Erase(context.Context, *connect.Request[v1.EraseRequest]) (*connect.Response[v1.EraseResponse], error)
 	// Interrupt stops a call that was sent with a Parsec-Call-Id header. Unlike
 	// one whose client went away, that call still answers with how far it got.
 	Interrupt(context.Context, *connect.Request[v1.InterruptRequest]) (*connect.Response[v1.InterruptResponse], error)
@@ -502,6 +742,84 @@ func NewParsecServiceHandler(svc ParsecServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(parsecServiceMethods.ByName("DlqImport")),
 		connect.WithHandlerOptions(opts...),
 	)
+	parsecServiceFindHandler := connect.NewUnaryHandler(
+		ParsecServiceFindProcedure,
+		svc.Find,
+		connect.WithSchema(parsecServiceMethods.ByName("Find")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceHistoryHandler := connect.NewUnaryHandler(
+		ParsecServiceHistoryProcedure,
+		svc.History,
+		connect.WithSchema(parsecServiceMethods.ByName("History")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceDeliveriesHandler := connect.NewUnaryHandler(
+		ParsecServiceDeliveriesProcedure,
+		svc.Deliveries,
+		connect.WithSchema(parsecServiceMethods.ByName("Deliveries")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceTenantsHandler := connect.NewUnaryHandler(
+		ParsecServiceTenantsProcedure,
+		svc.Tenants,
+		connect.WithSchema(parsecServiceMethods.ByName("Tenants")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceCancelHandler := connect.NewUnaryHandler(
+		ParsecServiceCancelProcedure,
+		svc.Cancel,
+		connect.WithSchema(parsecServiceMethods.ByName("Cancel")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceSendNowHandler := connect.NewUnaryHandler(
+		ParsecServiceSendNowProcedure,
+		svc.SendNow,
+		connect.WithSchema(parsecServiceMethods.ByName("SendNow")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceCancelAllHandler := connect.NewUnaryHandler(
+		ParsecServiceCancelAllProcedure,
+		svc.CancelAll,
+		connect.WithSchema(parsecServiceMethods.ByName("CancelAll")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceSendNowAllHandler := connect.NewUnaryHandler(
+		ParsecServiceSendNowAllProcedure,
+		svc.SendNowAll,
+		connect.WithSchema(parsecServiceMethods.ByName("SendNowAll")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceCancelAllStreamHandler := connect.NewServerStreamHandler(
+		ParsecServiceCancelAllStreamProcedure,
+		svc.CancelAllStream,
+		connect.WithSchema(parsecServiceMethods.ByName("CancelAllStream")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceSendNowAllStreamHandler := connect.NewServerStreamHandler(
+		ParsecServiceSendNowAllStreamProcedure,
+		svc.SendNowAllStream,
+		connect.WithSchema(parsecServiceMethods.ByName("SendNowAllStream")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServicePauseHandler := connect.NewUnaryHandler(
+		ParsecServicePauseProcedure,
+		svc.Pause,
+		connect.WithSchema(parsecServiceMethods.ByName("Pause")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceResumeHandler := connect.NewUnaryHandler(
+		ParsecServiceResumeProcedure,
+		svc.Resume,
+		connect.WithSchema(parsecServiceMethods.ByName("Resume")),
+		connect.WithHandlerOptions(opts...),
+	)
+	parsecServiceEraseHandler := connect.NewUnaryHandler(
+		ParsecServiceEraseProcedure,
+		svc.Erase,
+		connect.WithSchema(parsecServiceMethods.ByName("Erase")),
+		connect.WithHandlerOptions(opts...),
+	)
 	parsecServiceInterruptHandler := connect.NewUnaryHandler(
 		ParsecServiceInterruptProcedure,
 		svc.Interrupt,
@@ -544,6 +862,32 @@ func NewParsecServiceHandler(svc ParsecServiceHandler, opts ...connect.HandlerOp
 			parsecServiceDlqExportHandler.ServeHTTP(w, r)
 		case ParsecServiceDlqImportProcedure:
 			parsecServiceDlqImportHandler.ServeHTTP(w, r)
+		case ParsecServiceFindProcedure:
+			parsecServiceFindHandler.ServeHTTP(w, r)
+		case ParsecServiceHistoryProcedure:
+			parsecServiceHistoryHandler.ServeHTTP(w, r)
+		case ParsecServiceDeliveriesProcedure:
+			parsecServiceDeliveriesHandler.ServeHTTP(w, r)
+		case ParsecServiceTenantsProcedure:
+			parsecServiceTenantsHandler.ServeHTTP(w, r)
+		case ParsecServiceCancelProcedure:
+			parsecServiceCancelHandler.ServeHTTP(w, r)
+		case ParsecServiceSendNowProcedure:
+			parsecServiceSendNowHandler.ServeHTTP(w, r)
+		case ParsecServiceCancelAllProcedure:
+			parsecServiceCancelAllHandler.ServeHTTP(w, r)
+		case ParsecServiceSendNowAllProcedure:
+			parsecServiceSendNowAllHandler.ServeHTTP(w, r)
+		case ParsecServiceCancelAllStreamProcedure:
+			parsecServiceCancelAllStreamHandler.ServeHTTP(w, r)
+		case ParsecServiceSendNowAllStreamProcedure:
+			parsecServiceSendNowAllStreamHandler.ServeHTTP(w, r)
+		case ParsecServicePauseProcedure:
+			parsecServicePauseHandler.ServeHTTP(w, r)
+		case ParsecServiceResumeProcedure:
+			parsecServiceResumeHandler.ServeHTTP(w, r)
+		case ParsecServiceEraseProcedure:
+			parsecServiceEraseHandler.ServeHTTP(w, r)
 		case ParsecServiceInterruptProcedure:
 			parsecServiceInterruptHandler.ServeHTTP(w, r)
 		default:
@@ -621,6 +965,58 @@ func (UnimplementedParsecServiceHandler) DlqExport(context.Context, *connect.Req
 
 func (UnimplementedParsecServiceHandler) DlqImport(context.Context, *connect.ClientStream[v1.DlqImportRequest]) (*connect.Response[v1.DlqImportResponse], error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.DlqImport is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) Find(context.Context, *connect.Request[v1.FindRequest]) (*connect.Response[v1.FindResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.Find is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) History(context.Context, *connect.Request[v1.HistoryRequest]) (*connect.Response[v1.HistoryResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.History is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) Deliveries(context.Context, *connect.Request[v1.DeliveriesRequest]) (*connect.Response[v1.DeliveriesResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.Deliveries is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) Tenants(context.Context, *connect.Request[v1.TenantsRequest]) (*connect.Response[v1.TenantsResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.Tenants is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) Cancel(context.Context, *connect.Request[v1.IdsRequest]) (*connect.Response[v1.CancelResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.Cancel is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) SendNow(context.Context, *connect.Request[v1.IdsRequest]) (*connect.Response[v1.SendNowResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.SendNow is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) CancelAll(context.Context, *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.CancelAll is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) SendNowAll(context.Context, *connect.Request[v1.BulkRequest]) (*connect.Response[v1.Summary], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.SendNowAll is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) CancelAllStream(context.Context, *connect.Request[v1.BulkRequest], *connect.ServerStream[v1.BulkProgress]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.CancelAllStream is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) SendNowAllStream(context.Context, *connect.Request[v1.BulkRequest], *connect.ServerStream[v1.BulkProgress]) error {
+	return connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.SendNowAllStream is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) Pause(context.Context, *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.Pause is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) Resume(context.Context, *connect.Request[v1.PauseRequest]) (*connect.Response[v1.PauseResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.Resume is not implemented"))
+}
+
+func (UnimplementedParsecServiceHandler) Erase(context.Context, *connect.Request[v1.EraseRequest]) (*connect.Response[v1.EraseResponse], error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("parsec.v1.ParsecService.Erase is not implemented"))
 }
 
 func (UnimplementedParsecServiceHandler) Interrupt(context.Context, *connect.Request[v1.InterruptRequest]) (*connect.Response[v1.InterruptResponse], error) {
