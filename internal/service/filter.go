@@ -28,8 +28,8 @@ type FilterField struct {
 // FilterFields returns every field of dlq.Filter.
 func FilterFields() []FilterField {
 	words := map[string]FilterField{
-		"since":      {Usage: "only items parked at or after `T`: a time, a date, or an age such as 2h"},
-		"until":      {Usage: "only items parked before `T`"},
+		"since":      {Usage: "only items dated at or after `T`: a time, a date, or an age such as 2h"},
+		"until":      {Usage: "only items dated before `T`"},
 		"reason":     {Usage: "only items parked for `REASON`, such as exhausted or terminal"},
 		"error":      {Usage: "only items with `TEXT` in the last error", Hint: "Contains…"},
 		"search":     {Usage: "only items with `TEXT` in the message or the last error"},
@@ -37,7 +37,7 @@ func FilterFields() []FilterField {
 		"cause":      {Usage: "only items of the cause with this `KEY`, from dlq causes"},
 		"tenant":     {Usage: "only items of exactly this `TENANT`", Hint: "Exactly…"},
 		"message_id": {Usage: "only items with exactly this message `ID`", Hint: "Exactly…"},
-		"state":      {Usage: "with --outbox, only messages in this `STATE`, such as waiting or held"},
+		"state":      {Usage: "only messages in this `STATE`: in the outbox scheduled, waiting, sending, held or paused; in the history delivered or cancelled"},
 	}
 	filter := reflect.TypeFor[dlq.Filter]()
 	fields := make([]FilterField, filter.NumField())

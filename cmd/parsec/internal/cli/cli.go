@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -108,6 +109,7 @@ Exit status: 0 done, 1 error, 2 usage, 3 a replay that did not deliver everythin
 		Example: `  parsec demo
   parsec serve --webhook orders=https://shop.example.com/hook
   parsec publish orders --body '{"order": 88}'
+  parsec find MESSAGE_ID --output table
   parsec dlq list orders --output table
   parsec --json`,
 		Version:           a.Version,
@@ -131,13 +133,15 @@ Exit status: 0 done, 1 error, 2 usage, 3 a replay that did not deliver everythin
 		Use:   "dlq",
 		Short: "Inspect, replay, discard and move dead letters",
 		Example: `  parsec dlq causes --output table
-  parsec dlq replay --sink orders --error 503`,
+  parsec dlq replay orders --error 503`,
 		Args: subcommand,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	queue.AddCommand(a.listCommand(), a.countCommand(), a.showCommand(), a.causesCommand(), a.replayCommand(),
 		a.discardCommand(), a.exportCommand(), a.importCommand(), a.migrateCommand(), a.schemaCommand())
 	root.AddCommand(a.statusCommand(), a.serveCommand(), a.publishCommand(), queue, a.requeueCommand(), a.demoCommand())
+	root.AddCommand(a.findCommand(), a.historyCommand(), a.tenantsCommand(), a.cancelCommand(), a.sendNowCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.eraseCommand())
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		// Otherwise an unknown shell gets the help text, and status 0.
@@ -163,17 +167,22 @@ func subcommand(cmd *cobra.Command, args []string) error {
 
 // arguments accepts from least to most arguments, none of them empty or a URL.
 func arguments(least, most int, want string) cobra.PositionalArgs {
+	return cobra.MatchAll(messageIDs(least, most, want), func(cmd *cobra.Command, args []string) error {
+		if slices.ContainsFunc(args, isURL) {
+			return misplacedURL("an argument of " + cmd.Name())
+		}
+		return nil
+	})
+}
+
+// messageIDs is arguments for a command that takes message ids, which may be URLs.
+func messageIDs(least, most int, want string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < least || len(args) > most {
 			return usagef("%s takes %s, and was given %d", cmd.Name(), want, len(args))
 		}
-		for _, arg := range args {
-			if strings.TrimSpace(arg) == "" {
-				return usagef("an argument is empty; is a shell variable unset?")
-			}
-			if isURL(arg) {
-				return misplacedURL("an argument of " + cmd.Name())
-			}
+		if slices.ContainsFunc(args, func(arg string) bool { return strings.TrimSpace(arg) == "" }) {
+			return usagef("an argument is empty; is a shell variable unset?")
 		}
 		return nil
 	}

@@ -17,23 +17,20 @@ import (
 func (a *app) discardCommand() *cobra.Command {
 	var b bulkFlags
 	cmd := &cobra.Command{
-		Use:   "discard (ID... | --sink SINK (FILTERS | --all))",
+		Use:   "discard (ID... | SINK (FILTERS | --all))",
 		Short: "Remove dead letters for good",
 		Long: `Remove dead letters for good. An id removes one entry, and names the others that
 failed replays of the same message have left: its lineage. A bulk discard removes
 whole lineages, and asks before it starts.`,
 		Example: `  parsec dlq discard 1767225600123-0 --lineage
-  parsec dlq discard --sink orders --reason terminal --dry-run
+  parsec dlq discard orders --reason terminal --dry-run
   parsec dlq discard --sink orders --until 30d --yes`,
 		Args: arguments(0, math.MaxInt, "ids"),
 	}
-	a.addBulkFlags(cmd, &b)
+	a.addBulkFlags(cmd, &b, "state")
 	lineage := cmd.Flags().Bool("lineage", false, "also remove the other entries of each id's lineage")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := a.checkForm(&b, args); err != nil {
-			return err
-		}
-		ids, err := checkIDs(args)
+		args, ids, err := a.readItemForm(&b, args)
 		if err != nil {
 			return err
 		}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -40,13 +42,72 @@ func onceText(to *string) *once {
 	return &once{set: func(text string) error { *to = text; return nil }}
 }
 
-func addFilterFlags(cmd *cobra.Command, f *dlq.Filter) {
+// addFilterFlags adds a flag for each field of a filter, but those named in without.
+func addFilterFlags(cmd *cobra.Command, f *dlq.Filter, without ...string) {
 	for _, field := range service.FilterFields() {
+		if slices.Contains(without, field.Name) {
+			continue
+		}
 		value := &once{set: func(text string) error { return field.Set(f, text) }}
 		cmd.Flags().Var(value, strings.ReplaceAll(field.Name, "_", "-"), field.Usage)
 	}
 	reasons := []string{"exhausted", "terminal", "interrupted", "panic", "crashed", "circuit_open"}
 	_ = cmd.RegisterFlagCompletionFunc("reason", cobra.FixedCompletions(reasons, cobra.ShellCompDirectiveNoFileComp))
+	states := []string{"scheduled", "waiting", "sending", "held", "paused"}
+	if cmd.Name() == "history" {
+		states = []string{"delivered", "cancelled"}
+	}
+	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// addSinkFlag adds --sink to a command that also takes its sink as a word.
+func (a *app) addSinkFlag(cmd *cobra.Command, to *string, usage string) {
+	cmd.Flags().Var(onceText(to), "sink", usage)
+	_ = cmd.RegisterFlagCompletionFunc("sink", a.completeSink)
+}
+
+// takeSink puts the sink that words name, if they name one, where --sink puts it.
+func takeSink(to *string, words []string) error {
+	switch {
+	case len(words) == 0:
+		return nil
+	case *to != "":
+		return usagef("the sink is given both as a word and as --sink; keep one")
+	}
+	*to = words[0]
+	return nil
+}
+
+// sinkList is the list that stands for one sink or, if its name is empty, for all.
+func sinkList(name string) []string {
+	if name == "" {
+		return nil
+	}
+	return []string{name}
+}
+
+// pageFlags choose a page of a list.
+type pageFlags struct {
+	limit  int
+	cursor string
+}
+
+func (p *pageFlags) add(cmd *cobra.Command, what string) {
+	cmd.Flags().IntVar(&p.limit, "limit", dlq.DefaultPageSize, fmt.Sprintf("list at most `N` %s, up to %d", what, dlq.MaxPageSize))
+	cmd.Flags().StringVar(&p.cursor, "cursor", "", "go on from the `CURSOR` that the last page gave")
+	allowEmpty(cmd.Flags(), "cursor")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if p.limit < 1 || p.limit > dlq.MaxPageSize {
+			return usagef("--limit is %d; it must be from 1 to %d, and --cursor gives the next page", p.limit, dlq.MaxPageSize)
+		}
+		return nil
+	}
+}
+
+func mentionMore(t *table, cursor string) {
+	if cursor != "" {
+		t.text("\nThere are more: add --cursor %s", cursor)
+	}
 }
 
 // pairs reads the values of a flag as KEY=VALUE, or as curl's "KEY: VALUE". Its

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -15,17 +14,23 @@ import (
 	"github.com/parsec/parsec/internal/service"
 )
 
-// errorWidth is how much of an error a table shows.
-const errorWidth = 80
+// How much a table shows of an error, and of a tenant or message id.
+const (
+	errorWidth = 80
+	nameWidth  = 40
+)
 
 // selecting makes cmd take a sink, filters and --outbox, and run on what they select.
 func (a *app) selecting(cmd *cobra.Command, run func(service.Service, service.Selection) error) *cobra.Command {
 	var from service.Selection
 	addFilterFlags(cmd, &from.Filter)
 	cmd.Flags().BoolVar(&from.Outbox, "outbox", false, "read the outbox of enqueued messages, not the DLQ")
+	a.addSinkFlag(cmd, &from.Sink, "read only this `SINK`")
 	cmd.ValidArgsFunction = a.completeSink
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		from.Sink = strings.Join(args, "")
+		if err := takeSink(&from.Sink, args); err != nil {
+			return err
+		}
 		return a.withService(cmd.Context(), func(svc service.Service) error { return run(svc, from) })
 	}
 	return cmd
@@ -33,35 +38,30 @@ func (a *app) selecting(cmd *cobra.Command, run func(service.Service, service.Se
 
 func (a *app) listCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "list SINK",
-		Short: "List a sink's dead letters, newest first",
-		Long:  "List a sink's dead letters, newest first. Long bodies are cut and credentials masked.",
+		Use:   "list [SINK]",
+		Short: "List dead letters, or messages that wait, newest first",
+		Long:  "List the dead letters of one sink, or of all, newest first. With --outbox, list the\nmessages that wait. Long bodies are cut and credentials masked.",
 		Example: `  parsec dlq list orders --output table
-  parsec dlq list orders --since 2h --error 503 --limit 10`,
-		Args: arguments(1, 1, "one sink"),
+  parsec dlq list orders --since 2h --error 503 --limit 10
+  parsec dlq list --outbox --tenant cus_42 --state held`,
+		Args: arguments(0, 1, "one sink or none"),
 	}
-	limit := cmd.Flags().Int("limit", dlq.DefaultPageSize, fmt.Sprintf("list at most `N` items, up to %d", dlq.MaxPageSize))
-	cursor := cmd.Flags().String("cursor", "", "go on from the `CURSOR` that the last page gave")
-	allowEmpty(cmd.Flags(), "cursor")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if *limit < 1 || *limit > dlq.MaxPageSize {
-			return usagef("--limit is %d; it must be from 1 to %d, and dlq export gives everything", *limit, dlq.MaxPageSize)
-		}
-		return nil
-	}
+	var paging pageFlags
+	paging.add(cmd, "items")
 	return a.selecting(cmd, func(svc service.Service, from service.Selection) error {
-		page, err := svc.List(cmd.Context(), from, *limit, *cursor)
+		page, err := svc.List(cmd.Context(), from, paging.limit, paging.cursor)
 		if err != nil {
 			return err
 		}
 		page.Items = append([]dlq.Item{}, page.Items...)
-		return a.print(listed{from.Sink, page})
+		return a.print(listed{from.Sink, page, from.Outbox})
 	})
 }
 
 type listed struct {
 	Sink string `json:"sink"`
 	dlq.Page
+	outbox bool
 }
 
 func (listed) kind() string { return "parsec.dlq.list" }
@@ -71,29 +71,48 @@ func (l listed) table(t *table) {
 		t.text("No items.")
 		return
 	}
-	itemRows(t, l.Items)
-	if l.NextCursor != "" {
-		t.text("\nThere are more: add --cursor %s", l.NextCursor)
+	if l.outbox {
+		waitingRows(t, l.Items, l.Sink == "")
+	} else {
+		itemRows(t, l.Items, l.Sink == "")
 	}
+	mentionMore(t, l.NextCursor)
 }
 
-func itemRows(t *table, items []dlq.Item) {
-	t.row("ID", "AT", "REASON", "ATTEMPTS", "REPLAY OF", "MESSAGE", "LAST ERROR")
+// sinkRow writes a row whose second cell is a sink, which is left out unless it is wanted.
+func sinkRow(t *table, withSink bool, cells ...any) {
+	if !withSink {
+		cells = slices.Delete(cells, 1, 2)
+	}
+	t.row(cells...)
+}
+
+func itemRows(t *table, items []dlq.Item, withSink bool) {
+	sinkRow(t, withSink, "ID", "SINK", optional("AT"), optional("TENANT"), "REASON", optional("ATTEMPTS"), optional("REPLAY OF"), "MESSAGE", "LAST ERROR")
 	for _, it := range items {
 		message := cmp.Or(it.Subject, string(it.Body))
 		if it.Damaged {
 			message = "(damaged)"
 		}
-		t.row(it.ID, it.At, it.Reason, it.Attempts, it.ReplayOf, shorten(message, 30), shorten(it.LastError, errorWidth))
+		sinkRow(t, withSink, it.ID, it.Sink, it.At, excerpt(it.Tenant, nameWidth), it.Reason, it.Attempts, it.ReplayOf,
+			excerpt(message, 30), excerpt(it.LastError, errorWidth))
+	}
+}
+
+func waitingRows(t *table, items []dlq.Item, withSink bool) {
+	sinkRow(t, withSink, "ID", "SINK", "TENANT", "STATE", optional("NEXT TRY"), optional("MESSAGE ID"), optional("ATTEMPTS"), optional("HELD BY"), "LAST ERROR")
+	for _, it := range items {
+		sinkRow(t, withSink, it.ID, it.Sink, excerpt(it.Tenant, nameWidth), it.State, it.NextAttemptAt, excerpt(it.Message.ID, nameWidth),
+			it.Attempts, it.HeldBy, excerpt(it.LastError, errorWidth))
 	}
 }
 
 func (a *app) countCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "count SINK",
-		Short:   "Count a sink's dead letters",
+		Use:     "count [SINK]",
+		Short:   "Count dead letters, or messages that wait",
 		Example: "  parsec dlq count orders\n  parsec dlq count orders --reason terminal",
-		Args:    arguments(1, 1, "one sink"),
+		Args:    arguments(0, 1, "one sink or none"),
 	}
 	return a.selecting(cmd, func(svc service.Service, from service.Selection) error {
 		n, err := svc.Count(cmd.Context(), from)
@@ -110,7 +129,7 @@ type counted struct {
 }
 
 func (counted) kind() string     { return "parsec.dlq.count" }
-func (c counted) table(t *table) { t.row("SINK", "COUNT"); t.row(c.Sink, c.Count) }
+func (c counted) table(t *table) { t.row("SINK", "COUNT"); t.row(cmp.Or(c.Sink, "(all)"), c.Count) }
 
 func (a *app) causesCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -139,9 +158,9 @@ func (c causes) table(t *table) {
 		t.text("No items.")
 		return
 	}
-	t.row("KEY", "COUNT", "SINKS", "FIRST", "LAST", "EXAMPLE")
+	t.row("KEY", "COUNT", "SINKS", optional("FIRST"), optional("LAST"), "EXAMPLE")
 	for _, cause := range c.Causes {
-		t.row(cause.Key, cause.Count, shorten(strings.Join(cause.Sinks, ","), 30), cause.FirstAt, cause.LastAt, shorten(cause.Example, 2*errorWidth))
+		t.row(cause.Key, cause.Count, excerpt(strings.Join(cause.Sinks, ","), 30), cause.FirstAt, cause.LastAt, excerpt(cmp.Or(cause.Example, "(no error)"), 2*errorWidth))
 	}
 	if c.Other > 0 {
 		t.text("\nRarer causes have %s.", plural(c.Other, "more item"))
@@ -188,85 +207,4 @@ func (a *app) noteOutbox(ctx context.Context, svc service.Service, from service.
 	} else if err != nil || s.StoreError != "" {
 		a.note("Left out: the outbox, which could not be counted. For its messages, run %s.", remedy)
 	}
-}
-
-func (a *app) showCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "show ID",
-		Short:             "Show one dead letter whole, with its attempts",
-		Example:           "  parsec dlq show 1767225600123-0 --output table",
-		Args:              arguments(1, 1, "one id"),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ids, err := checkIDs(args)
-			if err != nil {
-				return err
-			}
-			return a.withService(cmd.Context(), func(svc service.Service) error {
-				found, err := svc.Show(cmd.Context(), ids[0])
-				if err != nil {
-					return err
-				}
-				return a.print(shown(found))
-			})
-		},
-	}
-}
-
-// checkIDs refuses all of args if one is malformed, and drops repeats.
-func checkIDs(args []string) (ids []string, err error) {
-	seen := map[dlq.ID]bool{}
-	for _, arg := range args {
-		id, err := dlq.ParseID(strings.TrimSpace(arg))
-		if err != nil {
-			return nil, err
-		}
-		if !seen[id] {
-			ids, seen[id] = append(ids, id.String()), true
-		}
-	}
-	return ids, nil
-}
-
-type shown service.Shown
-
-func (shown) kind() string { return "parsec.dlq.item" }
-
-// MarshalJSON writes the item alone, in the form that list and export use.
-func (s shown) MarshalJSON() ([]byte, error) { return s.Item.MarshalJSON() }
-
-func (s shown) table(t *table) {
-	it := s.Item
-	t.field("ID", it.ID)
-	t.field("Sink", it.Sink)
-	t.field("At", it.At)
-	t.field("Reason", it.Reason)
-	t.field("Attempts", it.Attempts)
-	t.field("Last error", it.LastError)
-	t.field("Replay of", it.ReplayOf)
-	t.field("Message ID", it.Message.ID)
-	t.field("Tenant", it.Tenant)
-	t.field("Order key", it.OrderKey)
-	t.field("Subject", it.Subject)
-	for _, key := range slices.Sorted(maps.Keys(it.Recipient)) {
-		t.field("Recipient", key+"="+it.Recipient[key])
-	}
-	for _, key := range slices.Sorted(maps.Keys(it.Headers)) {
-		t.field("Header", key+"="+it.Headers[key])
-	}
-	if it.Damaged {
-		t.field("Damaged", "the entry cannot be decoded; it can be exported and discarded")
-	}
-	if len(it.History) > 0 {
-		t.text("")
-		t.row("FAILED AT", "ERROR")
-	}
-	for _, attempt := range it.History {
-		t.row(attempt.At, attempt.Error)
-	}
-	if len(s.Lineage) > 0 {
-		t.text("\nLineage:")
-		itemRows(t, s.Lineage)
-	}
-	t.text("\nBody (%s):\n%s", plural(int64(len(it.Body)), "byte"), it.Body)
 }

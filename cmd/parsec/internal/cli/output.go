@@ -4,9 +4,6 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
-	"io"
-	"strings"
-	"text/tabwriter"
 	"time"
 )
 
@@ -28,9 +25,9 @@ func (a *app) print(r result) error {
 	a.result = r
 	out := bufio.NewWriter(a.Stdout)
 	if a.output == "table" {
-		columns := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-		r.table(&table{columns})
-		_ = columns.Flush()
+		t := &table{out: out, width: a.terminalWidth()}
+		r.table(t)
+		t.flush()
 	} else {
 		encoder := json.NewEncoder(escaping(out))
 		encoder.SetEscapeHTML(false)
@@ -43,35 +40,6 @@ func (a *app) print(r result) error {
 		return fmt.Errorf("writing the result: %w", err)
 	}
 	return nil
-}
-
-// table lines cells up in columns. Every cell is escaped.
-type table struct{ out io.Writer }
-
-func (t *table) row(cells ...any) {
-	texts := make([]string, len(cells))
-	for i, cell := range cells {
-		if at, ok := cell.(time.Time); ok {
-			cell = formatTime(at)
-		}
-		if texts[i] = oneLine(fmt.Sprint(cell)); texts[i] == "" {
-			texts[i] = "-"
-		}
-	}
-	fmt.Fprintln(t.out, strings.Join(texts, "\t"))
-}
-
-// field writes a name and its value, unless that is empty.
-func (t *table) field(name string, value any) {
-	if fmt.Sprint(value) != "" {
-		t.row(name+":", value)
-	}
-}
-
-// text writes lines that belong to no column.
-func (t *table) text(format string, args ...any) {
-	text := strings.NewReplacer("\r\n", "\n", "\t", "    ").Replace(fmt.Sprintf(format, args...))
-	fmt.Fprintln(t.out, escape(text))
 }
 
 // formatTime writes a time as --since and --until read it.

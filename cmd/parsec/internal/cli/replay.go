@@ -21,7 +21,7 @@ func (a *app) replayCommand() *cobra.Command {
 	var b bulkFlags
 	var edit editFlags
 	cmd := &cobra.Command{
-		Use:   "replay (ID... | --sink SINK (FILTERS | --all))",
+		Use:   "replay (ID... | SINK (FILTERS | --all))",
 		Short: "Send dead letters again",
 		Long: `Send dead letters again, each with a full budget of attempts. One that is delivered
 is removed. One that fails stays, beside a new item that records the failure.
@@ -33,13 +33,13 @@ With --async the items move to the outbox, which sends them with its own retries
 and the command returns at once.`,
 		Example: `  parsec dlq replay 1767225600123-0
   parsec dlq replay 1767225600123-0 --set-to ada@example.com
-  parsec dlq replay --sink orders --since 12h --error 503 --dry-run
+  parsec dlq replay orders --since 12h --error 503 --dry-run
   parsec dlq replay --sink orders --all --rate 200 --yes
-  parsec dlq replay --sink orders --tenant cus_42 --async`,
+  parsec dlq replay orders --tenant cus_42 --async`,
 		Args: arguments(0, math.MaxInt, "ids"),
 	}
 	flags := cmd.Flags()
-	a.addBulkFlags(cmd, &b)
+	a.addBulkFlags(cmd, &b, "state")
 	flags.Float64Var(&b.Rate, "rate", dlq.DefaultRate, "send `N` messages a second; 0 is unlimited")
 	flags.IntVar(&b.Concurrency, "concurrency", dlq.DefaultConcurrency, "keep up to `N` sends in flight")
 	flags.BoolVar(&b.KeepGoing, "keep-going", false, "go on even if the sink seems to be down")
@@ -49,7 +49,8 @@ and the command returns at once.`,
 	}
 	edit.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := a.checkForm(&b, args); err != nil {
+		args, ids, err := a.readItemForm(&b, args)
+		if err != nil {
 			return err
 		}
 		patch, err := edit.patch(flags)
@@ -59,15 +60,11 @@ and the command returns at once.`,
 		case patch != nil && len(args) != 1:
 			return usagef("an edit takes exactly one id")
 		case len(args) > 0 && slices.ContainsFunc([]string{"rate", "concurrency", "keep-going"}, flags.Changed):
-			return usagef("--rate, --concurrency and --keep-going need --sink; ids are sent one after another")
+			return usagef("--rate, --concurrency and --keep-going need a sink; ids are sent one after another")
 		case !(b.Rate >= 0 && b.Rate <= math.MaxFloat64):
 			return usagef("--rate is %v; it must be above zero, or 0 for unlimited", b.Rate)
 		case b.Concurrency < 1 || b.Concurrency > 1000:
 			return usagef("--concurrency is %d; it must be from 1 to 1000", b.Concurrency)
-		}
-		ids, err := checkIDs(args)
-		if err != nil {
-			return err
 		}
 		b.Rate = cmp.Or(b.Rate, dlq.Unlimited)
 		ctx := cmd.Context()

@@ -89,10 +89,13 @@ func (s status) table(t *table) {
 	if len(s.Sinks) == 0 {
 		t.text("No sinks.")
 	} else {
-		t.row("SINK", "HEALTH", "PARKED", "OLDEST", "OUTBOX", "TRIMMED", "BREAKER", "LAST ERROR")
+		t.row("SINK", "HEALTH", "PARKED", optional("OLDEST"), "OUTBOX", "TENANTS", optional("TRIMMED"), optional("BREAKER"), "LAST ERROR")
 	}
 	for _, k := range s.Sinks {
-		t.row(k.Name, k.Health, k.Count, k.Oldest, k.OutboxCount, k.Trimmed, k.Breaker, shorten(k.LastError, errorWidth))
+		if k.Paused {
+			k.Health = "paused"
+		}
+		t.row(k.Name, k.Health, k.Count, k.Oldest, k.OutboxCount, tenantsInTrouble(&k), k.Trimmed, k.Breaker, excerpt(k.LastError, errorWidth))
 	}
 	if len(s.Reporters) > 0 {
 		t.text("")
@@ -107,6 +110,16 @@ func (s status) table(t *table) {
 				}
 			}
 		}
-		t.row(r.Name, r.Healthy, strings.Join(counts, " "), shorten(r.LastError, errorWidth))
+		t.row(r.Name, r.Healthy, strings.Join(counts, " "), excerpt(r.LastError, errorWidth))
 	}
+}
+
+func tenantsInTrouble(s *parsec.SinkStatus) string {
+	var parts []string
+	for i, n := range [...]int{s.DownTenants, s.ThrottledTenants, s.PausedTenants} {
+		if n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, [...]string{"down", "throttled", "paused"}[i]))
+		}
+	}
+	return strings.Join(parts, ", ")
 }

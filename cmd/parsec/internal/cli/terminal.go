@@ -6,17 +6,31 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/work"
 )
 
 func isTerminal[Stream any](stream Stream) bool {
 	file, ok := any(stream).(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
+}
+
+// terminalWidth returns how many characters fit a line of stdout, or zero if nothing says.
+func (a *app) terminalWidth() int {
+	text, _ := a.LookupEnv("COLUMNS")
+	width, _ := strconv.Atoi(text)
+	if file, ok := a.Stdout.(*os.File); ok && width <= 0 {
+		width, _, _ = term.GetSize(int(file.Fd()))
+	}
+	return min(max(width, 0), 10_000)
 }
 
 // confirm states what is about to happen, and returns nil if the user agrees.
@@ -106,9 +120,29 @@ func (p *progress) show(done, total, failed int64) {
 	_ = p.bar.Set64(min(done, p.bar.GetMax64()))
 }
 
+// showElapsed is for work that cannot say how far it is. It shows the time taken until stop is called.
+func (p *progress) showElapsed(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var drawing sync.WaitGroup
+	if began := time.Now(); isTerminal(p.out) {
+		drawing.Go(func() {
+			for going := true; going; going = work.Sleep(ctx, time.Second) {
+				fmt.Fprintf(p.out, "\r%s (%s)", p.verb, time.Since(began).Round(time.Second))
+			}
+			fmt.Fprint(p.out, clearLine)
+		})
+	}
+	return func() {
+		cancel()
+		drawing.Wait()
+	}
+}
+
+const clearLine = "\r\x1b[2K"
+
 func (p *progress) clear() {
 	if p.bar != nil {
-		fmt.Fprint(p.out, "\r\x1b[2K")
+		fmt.Fprint(p.out, clearLine)
 		p.bar = nil
 	}
 }
