@@ -17,10 +17,7 @@ import (
 
 // Local serves p, which stays the caller's to close. If reports is not nil, it
 // gives the Reporters of each Status.
-func Local(p *parsec.Parsec, reports func(context.Context) []Report) interface {
-	Service
-	Outbox
-} {
+func Local(p *parsec.Parsec, reports func(context.Context) []Report) Service {
 	return &local{p: p, reports: reports}
 }
 
@@ -82,13 +79,20 @@ func (l *local) List(ctx context.Context, from Selection, limit int, cursor stri
 	if err != nil {
 		return dlq.Page{}, err
 	}
-	return q.List(ctx, from.Sink, dlq.ListOptions{Limit: limit, Cursor: cursor, Filter: from.Filter})
+	opts := dlq.ListOptions{Limit: limit, Cursor: cursor, Filter: from.Filter}
+	if from.Sink == "" {
+		return l.listEverySink(ctx, q, opts, from.Outbox)
+	}
+	return q.List(ctx, from.Sink, opts)
 }
 
 func (l *local) Count(ctx context.Context, from Selection) (int64, error) {
 	q, err := l.queue(from)
 	if err != nil {
 		return 0, err
+	}
+	if from.Sink == "" {
+		return l.countEverySink(ctx, q, from.Filter)
 	}
 	return q.Count(ctx, from.Sink, from.Filter)
 }
