@@ -19,6 +19,9 @@ type Migrated struct {
 // as it is. Run again, it skips what is already here. Open both sides with
 // NoWorkers, or each may deliver its own copy of an enqueued message.
 func (p *Parsec) MigrateFrom(ctx context.Context, source *Parsec, opts dlq.CopyOptions) (m Migrated, err error) {
+	if err := source.mover.Finish(ctx); err != nil {
+		return m, err
+	}
 	if source.outbox != nil {
 		if p.outbox == nil {
 			return m, errcode.ConfigInvalid.Errorf("the target has no outbox to take the source's; set Outbox or OutboxURL")

@@ -21,6 +21,7 @@ import (
 	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/operator"
+	"github.com/parsec/parsec/internal/upgrade"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
@@ -34,6 +35,7 @@ type Parsec struct {
 	operator   *operator.Operator
 	routes     map[string]*route
 	engine     *delivery.Engine
+	mover      *upgrade.Mover // nil if the store cannot have a format 1 outbox
 	publishing *work.Set
 	logger     *slog.Logger
 	tracer     trace.Tracer
@@ -106,6 +108,9 @@ func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
 	}
 	p.operator = operator.New(p.engine, p.dlq)
 	p.engine.Start(ctx, p.dlq, routes)
+	if p.stores.earlier != nil {
+		p.mover = upgrade.Start(ctx, p.engine, p.stores.earlier, !p.stores.together)
+	}
 	return nil
 }
 
@@ -147,6 +152,7 @@ func (p *Parsec) shutDown() error {
 	var published bool
 	var publishers sync.WaitGroup
 	publishers.Go(func() { published = p.publishing.Close(sendingGrace) })
+	publishers.Go(func() { p.mover.Close(sendingGrace) })
 	sent := p.engine.StopSending(sendingGrace)
 	publishers.Wait()
 	var late error

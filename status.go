@@ -105,7 +105,7 @@ func (p *Parsec) Status(ctx context.Context) (Status, error) {
 		Capacity: parked.Retention.Capacity, MaxLen: parked.Retention.MaxLen,
 		Sinks: []SinkStatus{}, Warnings: append([]string{}, parked.Warnings...),
 	}
-	for _, warning := range queued.Warnings {
+	for _, warning := range slices.Concat(queued.Warnings, p.mover.Warnings()) {
 		if !slices.Contains(parked.Warnings, warning) {
 			status.Warnings = append(status.Warnings, "outbox: "+warning)
 		}

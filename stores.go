@@ -14,6 +14,7 @@ import (
 	"github.com/parsec/parsec/dlq/pgdlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/format1"
 	"github.com/parsec/parsec/outbox"
 )
 
@@ -26,7 +27,9 @@ type stores struct {
 	format1 dlq.Store
 	// together is set if the outbox is beside the DLQ.
 	together bool
-	opened   []io.Closer
+	// earlier is the store that opened the outbox, if a format 1 process can have used it.
+	earlier format1.Store
+	opened  []io.Closer
 }
 
 func openStores(ctx context.Context, opts *Options) (_ *stores, err error) {
@@ -56,6 +59,7 @@ func openStores(ctx context.Context, opts *Options) (_ *stores, err error) {
 		return nil, fmt.Errorf("outbox: %w", errcode.Unavailable.Default(err))
 	}
 	s.opened = append(s.opened, s.outbox)
+	s.earlier, _ = opener.(format1.Store)
 	s.format1, _ = memdlq.OpenURL(ctx, "memory:")
 	return s, nil
 }

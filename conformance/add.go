@@ -13,18 +13,16 @@ import (
 func addCases() []testCase {
 	return []testCase{{
 		name: "add/exact",
-		rule: "Get, Scan and Lease with Next return every field as it was added, with ID and Sink set by the store.",
+		rule: "Get and Scan return every field as it was added, with ID and Sink set by the store.",
 		run: func(f *fixture) {
 			want := extremeRecords()
 			ids := f.add(extremeRecords())
-			entries, scanned, grants := f.get(ids...), f.scan(dlq.ScanRequest{}), f.drain("ada", len(ids), plenty)
+			entries, scanned := f.get(ids...), f.scan(dlq.ScanRequest{})
 			f.wantIDs("Get", entryIDs(entries), ids...)
 			f.wantIDs("Scan", recordIDs(scanned), ids...)
-			f.wantIDs("Lease with Next", grantIDs(grants), ids...)
 			for i, id := range ids {
 				f.wantRecord("Get", entries[i].Record, want[i], id)
 				f.wantRecord("Scan", scanned[i], want[i], id)
-				f.wantRecord("Lease with Next", grants[i].Record, want[i], id)
 				f.wantBytes("the Note that Add should ignore", entries[i].Note, nil)
 			}
 		},
@@ -70,7 +68,6 @@ func addCases() []testCase {
 			ids := f.add(records(dlq.MaxBatch))
 			f.wantLog("after Add", ids...)
 			f.wantIDs("Get", entryIDs(f.get(ids...)), ids...)
-			f.wantIDs("Lease with Next", grantIDs(f.drain("ada", dlq.MaxBatch, plenty)), ids...)
 			f.wantIDs("Lease", grantIDs(f.lease("ada", long, ids...)), ids...)
 			f.change("ada", mapped(ids, func(id dlq.ID) dlq.Change { return dlq.Change{Lineage: id, Release: true} })...)
 			f.remove(ids...)
@@ -84,7 +81,7 @@ func addCases() []testCase {
 			want := batch[0]
 			want.Data = slices.Clone(want.Data)
 			id := f.add(batch)[0]
-			f.annotate(id, note, 0)
+			f.annotate(id, note)
 			clear(batch[0].Data)
 			clear(batch)
 			clear(note)
@@ -111,12 +108,11 @@ func addCases() []testCase {
 			added := f.submit(req)
 			id := added[0]
 			member := f.add(members(id))[0]
-			f.annotate(id, []byte("note"), 0)
-			f.awaitExpiry()
+			f.annotate(id, []byte("note"))
 			read := func() []dlq.Entry {
-				grant := f.wantDue("after a release", id)[0]
-				f.change("worker", dlq.Change{Lineage: id, Release: true})
-				f.awaitExpiry()
+				grant := f.hold("reader", long, id)
+				f.change("reader", dlq.Change{Lineage: id, Release: true})
+				grant.Data = f.entry(id).Data // which a Grant need not have
 				scanned := f.scan(dlq.ScanRequest{Notes: true})
 				f.wantIDs("Scan", recordIDs(scanned), id, member)
 				return []dlq.Entry{f.entry(id), grant.Entry, {Record: scanned[0], Members: []dlq.ID{id, member}}}
@@ -129,7 +125,7 @@ func addCases() []testCase {
 			}
 			f.wantIDs("a repeated Add", f.submit(req), id)
 			kept := read()
-			f.annotate(id, []byte("NOTE"), 0)
+			f.annotate(id, []byte("NOTE"))
 			f.remove(id)
 			f.get(f.add(extremeRecords()[:3])...)
 			for _, e := range kept {

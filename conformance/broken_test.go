@@ -176,10 +176,6 @@ func brokenLeases() []broken {
 		{"drops notes", "queue/discard", "bulk replay after a discard", onChange(func(c *dlq.Change) { c.Note = nil })},
 		{"never releases", "replay/cancelled", "someone else", onChange(func(c *dlq.Change) { c.Release, c.For = false, time.Hour })},
 		{"leases for ever", "lease/expires", "a lease to run out", onLease(func(req *dlq.LeaseRequest) { req.TTL = 24 * time.Hour })},
-		{"does not count expiries", "lease/counts-expiries", "Expired is 0", afterLease(func(g *dlq.Grant) { g.Expired = 0 })},
-		{"leases more than Next asks", "next/oldest-first", "over the limit", onLease(func(req *dlq.LeaseRequest) { req.Next *= 2 })},
-		{"leaves Data out of Next", "next/lineages", "Data from Lease", afterLease(func(g *dlq.Grant) { g.Data = nil })},
-		{"ignores not-before times", "next/not-before", "got 5 ids, want 3", onChange(func(c *dlq.Change) { c.For = 0 })},
 		{"does not renew", "settle/renews", "after its lease was renewed", onChange(func(c *dlq.Change) { c.For = 0 })},
 		{"cuts notes", "settle/note", "65536 bytes", onChange(func(c *dlq.Change) { c.Note = c.Note[:min(len(c.Note), 64<<10)] })},
 		{"hides lost leases", "settle/lost", "lost", brokenstore.Fault{
@@ -200,6 +196,7 @@ func brokenUpkeep() []broken {
 		{"removes a lineage with its first record", "lineage/outlives-first", "got 0 ids", overeager},
 		{"removes only a lineage's first record", "replay/delivers", "after deliveries", firstOnly},
 		{"ignores removals by id", "replay/does-not-grow", "got 101 ids, want 11", onRemove(func(req *dlq.RemoveRequest) { req.IDs = nil })},
+		{"ignores removals by id", "trim/by-age", "after Remove with Trim", onRemove(func(req *dlq.RemoveRequest) { req.IDs = nil })},
 		{"trims at capacity", "capacity/refuses", "Add past capacity", brokenstore.Fault{
 			Retention: func(r dlq.Retention) dlq.Retention { return dlq.Retention{MaxLen: r.Capacity} },
 		}},

@@ -201,7 +201,7 @@ func (f *fixture) takeOver(holder string, ttl time.Duration, id dlq.ID) (grant d
 	return grant
 }
 
-// awaitExpiry waits until every brief lease and not-before time so far has passed
+// awaitExpiry waits until every brief lease so far has passed
 // on the store's clock, without touching any. It watches a lease of its own.
 func (f *fixture) awaitExpiry() {
 	clock := f.on("clock")
@@ -214,43 +214,13 @@ func (f *fixture) wantBusy(when string, id dlq.ID) {
 	f.require(f.ask("rival", long, id).Busy, "a second holder was given %v %s", id, when)
 }
 
-func (f *fixture) wantExpired(when string, grant dlq.Grant, want int) {
-	f.require(grant.Expired == want, "Expired is %d %s, want %d", grant.Expired, when, want)
-}
-
-// take makes one Lease call with Next, and checks what every such call must keep.
-func (f *fixture) take(holder string, ttl time.Duration, n, maxBytes int) []dlq.Grant {
-	grants, err := f.store.Lease(f.ctx, dlq.LeaseRequest{Sink: f.sink, Holder: holder, TTL: ttl, Next: n, MaxBytes: maxBytes})
-	f.ok("Lease with Next", err)
-	f.wantBounded("Lease with Next", mapped(grants, func(g dlq.Grant) dlq.Record { return g.Record }), n, maxBytes)
-	for _, g := range grants {
-		f.require(!g.Busy, "Lease with Next returned %v as busy", g.ID)
+// wantFree checks that nobody holds the records' lineages, and leaves them so.
+func (f *fixture) wantFree(when string, ids ...dlq.ID) {
+	for _, id := range ids {
+		grant := f.ask("rival", long, id)
+		f.require(!grant.Busy, "%v is busy %s", id, when)
+		f.change("rival", dlq.Change{Lineage: grant.Root(), Release: true})
 	}
-	return grants
-}
-
-// drain takes everything that is free and due, n at a time.
-func (f *fixture) drain(holder string, n, maxBytes int) []dlq.Grant {
-	var all []dlq.Grant
-	seen := map[dlq.ID]bool{}
-	for {
-		grants := f.take(holder, long, n, maxBytes)
-		if len(grants) == 0 {
-			return all
-		}
-		for _, g := range grants {
-			f.require(!seen[g.Root()], "Lease with Next gave out the lineage %v twice", g.Root())
-			seen[g.Root()] = true
-		}
-		all = append(all, grants...)
-	}
-}
-
-// wantDue takes everything that is free and due, and compares it in any order.
-func (f *fixture) wantDue(when string, want ...dlq.ID) []dlq.Grant {
-	grants := f.drain("worker", dlq.MaxBatch, plenty)
-	f.wantIDs("Lease with Next "+when, sorted(grantIDs(grants)), sorted(want)...)
-	return grants
 }
 
 // settle returns the lost lineages, sorted.
@@ -269,10 +239,10 @@ func (f *fixture) wantLost(when, holder string, lineage dlq.ID) {
 	f.wantIDs("lost "+when, f.settle(holder, dlq.Change{Lineage: lineage, For: long, Note: []byte("stray")}), lineage)
 }
 
-// annotate leaves a lineage released, with a note and a not-before time.
-func (f *fixture) annotate(lineage dlq.ID, note []byte, notBefore time.Duration) {
+// annotate leaves a lineage released, with a note.
+func (f *fixture) annotate(lineage dlq.ID, note []byte) {
 	f.hold("scribe", long, lineage)
-	f.change("scribe", dlq.Change{Lineage: lineage, Release: true, For: notBefore, Note: note})
+	f.change("scribe", dlq.Change{Lineage: lineage, Release: true, Note: note})
 }
 
 func (f *fixture) remove(ids ...dlq.ID) {

@@ -71,7 +71,7 @@ type testCase struct {
 
 func allCases() []testCase {
 	return slices.Concat(
-		addCases(), keyCases(), scanCases(), lineageCases(), leaseCases(), nextCases(),
+		addCases(), keyCases(), scanCases(), lineageCases(), leaseCases(),
 		retentionCases(), statCases(), lifecycleCases(), raceCases(), queueCases(), replayCases(),
 	)
 }

@@ -24,22 +24,21 @@ func leaseCases() []testCase {
 			f.awaitExpiry()
 			f.wantBusy("after a rival asked with a short TTL", ids[0])
 			f.change(holder, dlq.Change{Lineage: ids[0], Release: true})
-			f.wantExpired("after a release", f.hold("bob", long, ids[2]), 0)
+			f.wantFree("after a release", ids[2])
 		},
 	}, {
 		name: "lease/grants",
-		rule: "Lease by id gives one Grant for each id that exists in the sink, in order, with ID, Lineage, Note and Members.",
+		rule: "Lease gives one Grant for each id that exists in the sink, in order, with ID, Lineage, Note and Members.",
 		run: func(f *fixture) {
 			f.wantIDs("Lease in a sink that was never used", grantIDs(f.lease("ada", long, unknownID())))
 			ids, single, foreign := f.addLineage(2), f.add(records(2)), f.on("other").addOne()
-			f.annotate(ids[0], []byte("note"), long)
+			f.annotate(ids[0], []byte("note"))
 			f.remove(single[1])
 			grants := f.lease("ada", long, single[0], unknownID(), ids[1], foreign, single[1], ids[0], lastID())
 			f.wantIDs("Lease", grantIDs(grants), single[0], ids[1], ids[0])
 			for _, g := range grants {
 				want := f.entry(g.ID)
-				f.require(!g.Busy, "%v is busy, though it is only not due or asked for twice over", g.ID)
-				f.wantExpired("on a free lineage", g, 0)
+				f.require(!g.Busy, "%v is busy, though it is only asked for twice over", g.ID)
 				f.wantIDs("Lineage", []dlq.ID{g.Lineage}, want.Lineage)
 				f.wantIDs("Members", g.Members, want.Members...)
 				f.wantBytes("Note", g.Note, want.Note)
@@ -58,22 +57,6 @@ func leaseCases() []testCase {
 			f.change("bob", dlq.Change{Lineage: id, Release: true})
 		},
 	}, {
-		name: "lease/counts-expiries",
-		rule: "Expired counts takeovers since the last release. A holder that asks by id for its own lease takes nothing over.",
-		run: func(f *fixture) {
-			id := f.addOne()
-			f.wantExpired("on a first lease", f.hold("ada", brief, id), 0)
-			f.awaitExpiry()
-			f.wantExpired("when a holder renews its own lease late", f.hold("ada", brief, id), 0)
-			f.wantExpired("after one takeover", f.takeOver("bob", brief, id), 1)
-			f.wantExpired("after two takeovers", f.takeOver("ada", long, id), 2)
-			f.wantBusy("after a takeover", id)
-			f.change("ada", dlq.Change{Lineage: id, For: long})
-			f.wantExpired("after renewals", f.hold("ada", long, id), 2)
-			f.change("ada", dlq.Change{Lineage: id, Release: true})
-			f.wantExpired("after a release", f.hold("bob", long, id), 0)
-		},
-	}, {
 		name: "lease/renews",
 		rule: "Leasing what the holder already has makes the lease last for TTL from now.",
 		run: func(f *fixture) {
@@ -88,7 +71,7 @@ func leaseCases() []testCase {
 			f.hold("ada", brief, id)
 			f.awaitExpiry()
 			f.change("ada", dlq.Change{Lineage: id, Release: true})
-			f.wantExpired("after a late release", f.hold("bob", long, id), 0)
+			f.wantFree("after a late release", id)
 		},
 	}, {
 		name: "settle/lost",
@@ -113,9 +96,7 @@ func leaseCases() []testCase {
 			}
 			f.wantBytes("the Note of the holder's lineage", f.entry(mine).Note, []byte("note"))
 			f.wantBusy("after a stranger released it", theirs)
-			f.awaitExpiry()
-			f.wantDue("after Settle", never, released)
-			f.hold("bob", long, mine)
+			f.wantFree("after Settle", never, released, mine)
 		},
 	}, {
 		name: "settle/note",
@@ -153,7 +134,6 @@ func (f *fixture) wantRenewal(renew func(dlq.ID, dlq.Change)) {
 	f.awaitExpiry()
 	renew(id, dlq.Change{Lineage: id, For: long})
 	f.wantBusy("after its lease was renewed", id)
-	f.wantDue("after a renewal")
 	renew(id, dlq.Change{Lineage: id, For: brief})
 	f.awaitExpiry()
 	f.hold("bob", long, id)

@@ -26,7 +26,7 @@ func lifecycleCases() []testCase {
 			}
 			f.wantLog("after calls that were cancelled", held, free)
 			f.wantBusy("after a cancelled release", held)
-			f.wantDue("after calls that were cancelled", free)
+			f.wantFree("after calls that were cancelled", free)
 		},
 	}, {
 		name: "context/cut-short",
@@ -87,20 +87,15 @@ func lifecycleCases() []testCase {
 		},
 	}, {
 		name: "reopen/lineages",
-		rule: "Notes and not-before times outlast the store that wrote them. A lease still holds, or counts as run out.",
+		rule: "Notes outlast the store that wrote them. A lineage that was free still is.",
 		run: func(f *fixture) {
-			ids := f.add(records(4))
-			held, waiting, released, never := ids[0], ids[1], ids[2], ids[3]
-			f.fillState(held, waiting)
-			f.annotate(released, nil, 0)
-			f.awaitExpiry()
+			ids := f.add(records(3))
+			held, released, never := ids[0], ids[1], ids[2]
+			f.fillState(held, released)
 			f.reopen()
 			f.wantBytes("a leased lineage's Note", f.entry(held).Note, []byte("note"))
-			f.wantBytes("a released lineage's Note", f.entry(waiting).Note, []byte("note"))
-			if grant := f.ask("bob", long, held); !grant.Busy {
-				f.wantExpired("for a lease taken over before reopening and again after", grant, 2)
-			}
-			f.wantDue("after reopening", released, never)
+			f.wantBytes("a released lineage's Note", f.entry(released).Note, []byte("note"))
+			f.wantFree("after reopening", released, never)
 		},
 	}, {
 		name:      "reopen/trimmed",
@@ -123,7 +118,6 @@ func (f *fixture) callAll(ctx context.Context, held, free dlq.ID) map[string]err
 	_, errs["Get of an unknown id"] = f.store.Get(ctx, []dlq.ID{unknownID()})
 	_, _, errs["Scan"] = f.store.Scan(ctx, dlq.ScanRequest{Sink: f.sink, Limit: 1, MaxBytes: 1})
 	_, errs["Lease"] = f.store.Lease(ctx, dlq.LeaseRequest{Sink: f.sink, Holder: "ada", TTL: long, IDs: []dlq.ID{free}})
-	_, errs["Lease with Next"] = f.store.Lease(ctx, dlq.LeaseRequest{Sink: f.sink, Holder: "ada", TTL: long, Next: 1, MaxBytes: 1})
 	_, errs["Settle"] = f.store.Settle(ctx, dlq.SettleRequest{Sink: f.sink, Holder: "ada", Changes: []dlq.Change{{Lineage: held, Release: true}}})
 	errs["Remove"] = f.store.Remove(ctx, dlq.RemoveRequest{Sink: f.sink, IDs: []dlq.ID{free}})
 	_, errs["Stat"] = f.store.Stat(ctx, "")

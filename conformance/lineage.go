@@ -39,19 +39,18 @@ func lineageCases() []testCase {
 		},
 	}, {
 		name: "lineage/ends",
-		rule: "When a lineage's last record is removed, its lease, note and not-before time go too.",
+		rule: "When a lineage's last record is removed, its lease and note go too.",
 		run: func(f *fixture) {
 			for _, remove := range []func(ids []dlq.ID){
 				func(ids []dlq.ID) { f.remove(ids...) },
 				func(ids []dlq.ID) { f.removeLineages(ids[0]) },
 			} {
 				for size := 1; size <= 2; size++ {
-					held, waiting := f.addLineage(size), f.addLineage(size)
-					f.fillState(held[0], waiting[0])
+					held, released := f.addLineage(size), f.addLineage(size)
+					f.fillState(held[0], released[0])
 					remove(held)
-					remove(waiting)
-					f.wantDue("after Remove")
-					f.wantDue("for lineages that began again", f.wantForgotten(held[0], waiting[0])...)
+					remove(released)
+					f.wantForgotten(held[0], released[0])
 				}
 			}
 		},
@@ -126,22 +125,21 @@ func (f *fixture) wantLineage(root dlq.ID, ids ...dlq.ID) {
 }
 
 // fillState gives two lineages all the state that they can have. The first stays leased to ada.
-func (f *fixture) fillState(held, waiting dlq.ID) {
-	f.annotate(waiting, []byte("note"), long)
-	f.hold("bob", brief, held)
-	f.takeOver("ada", long, held)
+func (f *fixture) fillState(held, released dlq.ID) {
+	f.annotate(released, []byte("note"))
+	f.hold("ada", long, held)
 	f.change("ada", dlq.Change{Lineage: held, For: long, Note: []byte("note")})
 }
 
 // wantForgotten looks for what fillState left behind, by starting each lineage
-// again as an import may. It returns the new records.
-func (f *fixture) wantForgotten(held, waiting dlq.ID) []dlq.ID {
+// again as an import may.
+func (f *fixture) wantForgotten(held, released dlq.ID) {
 	f.wantLost("for a lineage with no records", "ada", held)
 	f.wantIDs("Add with Holder for a lineage with no records", f.addReplays("ada", held), dlq.ID{})
-	ids := f.add(members(held, waiting))
+	ids := f.add(members(held, released))
 	for _, e := range f.get(ids...) {
 		f.wantBytes("the Note of a lineage that had ended", e.Note, nil)
 		f.wantIDs("Members of a lineage that had ended", e.Members, e.ID)
 	}
-	return ids
+	f.wantFree("in a lineage that had ended", ids...)
 }

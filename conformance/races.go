@@ -85,19 +85,6 @@ func raceCases() []testCase {
 			}
 		},
 	}, {
-		name: "race/next",
-		rule: "Workers that ask for Next at once get each lineage exactly once between them.",
-		run: func(f *fixture) {
-			ids := f.add(records(120))
-			f.lease("gone", brief, ids[40:80]...)
-			f.awaitExpiry()
-			taken := make([][]dlq.ID, workers)
-			f.together(workers, func(f *fixture, worker int) {
-				taken[worker] = grantIDs(f.drain(holderName(worker), 3, plenty))
-			})
-			f.wantIDs("what the workers got", sorted(slices.Concat(taken...)), ids...)
-		},
-	}, {
 		name: "race/remove",
 		rule: "A lineage that is removed while its holder adds to it stays removed, and concurrent Removes count each record once.",
 		run: func(f *fixture) {

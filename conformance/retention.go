@@ -34,8 +34,8 @@ func retentionCases() []testCase {
 		retention: dlq.Retention{Capacity: 3},
 		run: func(f *fixture) {
 			ids := f.add(records(3))
-			f.annotate(ids[0], []byte("note"), long)
-			f.wantDue("on a full store", ids[1:]...)
+			f.annotate(ids[0], []byte("note"))
+			f.wantFree("on a full store", ids[1:]...)
 			f.remove(ids[0])
 			f.removeLineages(ids[1])
 			added := f.overflow(f.request(records(3)), 2)
@@ -67,22 +67,32 @@ func retentionCases() []testCase {
 			}
 			f.wantIDs("Get of a trimmed record", entryIDs(f.get(ids[0])))
 			kept := ids[f.stat().Trimmed:]
-			f.wantDue("after trimming", kept...)
 			f.remove(ids...)
 			trimmed := f.stat().Trimmed
 			f.require(trimmed == int64(len(ids)-len(kept)), "Remove changed Trimmed from %d to %d", len(ids)-len(kept), trimmed)
 			f.on("other").wantTrimmed(other)
 		},
 	}, {
+		name: "trim/by-age",
+		rule: "Remove with Trim deletes the records. If the store counts them in Trimmed, it counts only those that existed.",
+		run: func(f *fixture) {
+			ids := f.add(records(3))
+			for range 2 {
+				f.ok("Remove", f.store.Remove(f.ctx, dlq.RemoveRequest{Sink: f.sink, IDs: []dlq.ID{ids[0], ids[2], unknownID()}, Trim: true}))
+			}
+			f.wantLog("after Remove with Trim", ids[1])
+			trimmed := f.stat().Trimmed
+			f.require(trimmed == 2 || trimmed == 0, "Trimmed is %d after two records were trimmed", trimmed)
+		},
+	}, {
 		name:      "trim/leaves-nothing",
-		rule:      "When a lineage's last record is trimmed, its lease, note and not-before time go too.",
+		rule:      "When a lineage's last record is trimmed, its lease and note go too.",
 		retention: dlq.Retention{MaxLen: maxLen},
 		run: func(f *fixture) {
-			held, waiting := f.addLineage(2), f.addOne()
-			f.fillState(held[0], waiting)
+			held, released := f.addLineage(2), f.addOne()
+			f.fillState(held[0], released)
 			f.add(records(2 * trimSlack))
-			f.wantForgotten(held[0], waiting)
-			f.wantDue("after trimming", recordIDs(f.scan(dlq.ScanRequest{}))...)
+			f.wantForgotten(held[0], released)
 		},
 	}, {
 		name:      "trim/failed-replay",

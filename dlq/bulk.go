@@ -309,7 +309,7 @@ func (run *bulkRun) lease(records []Record) ([]*lease, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	leases, err := run.holder.take(LeaseRequest{IDs: ids})
+	leases, err := run.holder.take(ids)
 	var skipped int64
 	granted := leases[:0]
 	for _, l := range leases {

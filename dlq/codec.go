@@ -7,9 +7,6 @@ import "github.com/parsec/parsec/internal/record"
 type note struct {
 	rounds    int
 	discarded bool
-	// For a message in an outbox: its deaths in a row, and its attempts so far.
-	deaths   int
-	progress Failure
 }
 
 // record encodes the item, which belongs to lineage unless that is zero.
@@ -41,27 +38,17 @@ func (r *Record) decode(it *Item) {
 	if len(r.Note) > 0 {
 		n := decodeNote(r.Note)
 		it.Rounds, it.LineageDiscarded = n.rounds, n.discarded
-		if p := n.progress; p.Attempts > 0 || p.Reason != "" {
-			it.Attempts, it.Reason, it.LastError, it.History = p.Attempts, p.Reason, p.Error, p.History
-		}
 	}
 }
 
-// encode writes format 1, which holds all that a note needs.
+// encode writes format 1, which an earlier release that is still running can read.
+// That format has five more fields, which were for messages in its outbox.
 func (n note) encode() []byte {
-	discarded := 0
+	var discarded byte
 	if n.discarded {
 		discarded = 1
 	}
-	b := []byte{1}
-	for _, number := range [...]int{n.rounds, discarded, n.deaths, n.progress.Attempts} {
-		b = record.AppendNumber(b, number)
-	}
-	b = record.AppendString(record.AppendString(b, n.progress.Reason), n.progress.Error)
-	if len(n.progress.History) > 0 {
-		b[0] = record.Format
-	}
-	return record.Seal(record.AppendHistory(b, n.progress.History, n.progress.Error))
+	return record.Seal(append(record.AppendNumber([]byte{1}, n.rounds), discarded, 0, 0, 0, 0, 0))
 }
 
 func decodeNote(data []byte) (n note) {
@@ -69,10 +56,7 @@ func decodeNote(data []byte) (n note) {
 		return n
 	}
 	r := record.Open(data)
-	n.rounds, n.discarded, n.deaths = int(r.Number()), r.Number() != 0, int(r.Number())
-	n.progress = Failure{Attempts: int(r.Number()), Reason: Reason(r.Text()), Error: r.Text()}
-	n.progress.History = r.History(n.progress.Error)
-	if r.Failed() {
+	if n.rounds, n.discarded = int(r.Number()), r.Number() != 0; r.Failed() {
 		return note{discarded: true} // it may have said so, and a repeat cannot be undone
 	}
 	return n

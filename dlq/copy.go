@@ -230,7 +230,7 @@ func (c *copier) writeNotes(notes map[ID][]byte) error {
 	}
 	h := c.q.newHolder(c.sink)
 	defer h.close()
-	leases, err := h.take(LeaseRequest{IDs: slices.Collect(maps.Keys(notes))})
+	leases, err := h.take(slices.Collect(maps.Keys(notes)))
 	if err != nil {
 		return err
 	}

@@ -44,8 +44,8 @@ func (q *Queue) newHolder(sinkName string) *holder {
 // take asks for leases. It returns those that are Busy too, but not those that
 // the holder already has. It is not cancelled with its caller, because a
 // lease whose grant went unseen would block others until it ran out.
-func (h *holder) take(req LeaseRequest) ([]*lease, error) {
-	req.Sink, req.Holder, req.TTL, req.MaxBytes = h.sink, h.token, h.q.opts.LeaseTTL, batchBytes
+func (h *holder) take(ids []ID) ([]*lease, error) {
+	req := LeaseRequest{Sink: h.sink, Holder: h.token, TTL: h.q.opts.LeaseTTL, IDs: ids}
 	asked := time.Now()
 	var grants []Grant
 	err := h.q.once(h.q.detached, "leasing items", func(ctx context.Context) (err error) {
@@ -74,7 +74,7 @@ func (h *holder) take(req LeaseRequest) ([]*lease, error) {
 
 // takeOne leases the lineage of a record for an operator.
 func (h *holder) takeOne(id ID) (*lease, error) {
-	leases, err := h.take(LeaseRequest{IDs: []ID{id}})
+	leases, err := h.take([]ID{id})
 	switch {
 	case err != nil:
 		return nil, err
@@ -152,15 +152,12 @@ type ending struct {
 	lease *lease
 	// remove takes the whole lineage away. Otherwise it is released.
 	remove bool
-	// renewUntilRemoved keeps the lease renewed unless the removal works.
-	renewUntilRemoved bool
-	drop              []ID          // single entries to remove
-	note              []byte        // replaces the note, if set
-	delay             time.Duration // until the lineage is due again
+	drop   []ID   // single entries to remove
+	note   []byte // replaces the note, if set
 }
 
 // end applies endings in as few writes as it can. Whatever happens, their
-// leases are no longer renewed, except those with renewUntilRemoved.
+// leases are no longer renewed.
 func (h *holder) end(endings ...ending) error {
 	var drop, remove []ID
 	var release []Change
@@ -170,36 +167,22 @@ func (h *holder) end(endings ...ending) error {
 		if current := h.held[root]; current != nil && current != e.lease && !e.remove {
 			continue // it was lost and taken again, and the new lease is not this one's to release
 		}
-		if !e.renewUntilRemoved {
-			h.forget(e.lease)
+		if h.held[root] == e.lease {
+			delete(h.held, root)
 		}
 		if e.remove {
 			remove = append(remove, root)
 		} else {
 			drop = append(drop, e.drop...)
-			release = append(release, Change{Lineage: root, Release: true, For: e.delay, Note: e.note})
+			release = append(release, Change{Lineage: root, Release: true, Note: e.note})
 		}
 	}
 	h.mu.Unlock()
 	if err := h.q.remove(h.sink, drop, remove); err != nil {
 		return err
 	}
-	h.mu.Lock()
-	for _, e := range endings {
-		if e.renewUntilRemoved {
-			h.forget(e.lease)
-		}
-	}
-	h.mu.Unlock()
 	_, err := h.q.settle(h.sink, h.token, release)
 	return err
-}
-
-// forget stops renewing l. The caller has the mutex.
-func (h *holder) forget(l *lease) {
-	if h.held[l.Root()] == l {
-		delete(h.held, l.Root())
-	}
 }
 
 // close stops the renewals and releases what is still held.

@@ -10,6 +10,7 @@ import (
 	"github.com/parsec/parsec/internal/batch"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/sinkname"
+	"github.com/parsec/parsec/internal/tracing"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -45,7 +46,7 @@ func (q *Queue) newItem(ctx context.Context, sinkName string, m sink.Message, f 
 	if m.ID == "" {
 		m.ID = sink.NewID()
 	}
-	item := Item{Sink: sinkName, At: stamp(), Message: m, Traceparent: traceparent(ctx)}
+	item := Item{Sink: sinkName, At: stamp(), Message: m, Traceparent: tracing.Parent(ctx)}
 	item.setFailure(f)
 	return item, nil
 }

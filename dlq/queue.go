@@ -86,7 +86,8 @@ type sinkState struct {
 // closeGrace is how long Close lets the work in hand record itself.
 const closeGrace = 4 * time.Second
 
-// New returns a Queue on store, which stays the caller's to close.
+// New returns a Queue on store, which stays the caller's to close. Until its own
+// Close, the Queue deletes the items that pass the store's Retention.MaxAge.
 func New(store Store, opts Options) (*Queue, error) {
 	invalid := errcode.ConfigInvalid.Errorf
 	switch {
@@ -113,6 +114,7 @@ func New(store Store, opts Options) (*Queue, error) {
 		}
 	}
 	q.detached, q.abort = context.WithCancel(context.Background())
+	q.startTrimming()
 	return q, nil
 }
 

@@ -7,9 +7,12 @@ import (
 	"slices"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
+
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/tracing"
 	"github.com/parsec/parsec/retrier"
 )
 
@@ -145,12 +148,15 @@ type replay struct {
 }
 
 func (q *Queue) send(ctx context.Context, r *retrier.Retrier, task *replay) {
-	ctx, end := q.startSpan(ctx, "parsec.replay", &task.item)
+	ctx, span := tracing.Start(ctx, q.tracer, "parsec.replay", task.item.Sink, task.item.Message.ID, task.item.Traceparent)
+	if span.IsRecording() {
+		span.SetAttributes(attribute.String("parsec.item.id", task.item.ID))
+	}
 	trail := record.Trail{Accepted: task.accepted(), Attempts: task.item.Attempts, History: slices.Clone(task.item.History)}
 	ctx = attempt.WithWaitLimit(record.WithTrail(ctx, &trail), maxReplayWaits)
 	task.attempts, task.failure = r.Deliver(ctx, task.item.Message)
 	if task.failure == nil {
-		end("")
+		span.End()
 		return
 	}
 	history := task.failure.History
@@ -161,7 +167,7 @@ func (q *Queue) send(ctx context.Context, r *retrier.Retrier, task *replay) {
 		history = trail.History[max(len(trail.History)-gained, 0):]
 	}
 	task.item.setFailure(Failure{Reason: task.failure.Reason, Attempts: task.attempts, Error: task.failure.Cause().Error(), History: history})
-	end(task.failure.Reason)
+	tracing.End(span, task.failure.Reason)
 }
 
 // accepted returns when the message was accepted or, if that is not known, when it first failed.

@@ -13,8 +13,7 @@ import (
 //
 // A lineage is a first record together with the records that name it in
 // Lineage. It is known by the first record's id, and exists while any of its
-// records does. When the last is removed or trimmed, its lease, note and
-// not-before time go too.
+// records does. When the last is removed or trimmed, its lease and note go too.
 //
 // Every method may be called concurrently, and from many processes if the
 // storage is shared. Each call but Scan, Stat and a Get of several ids is
@@ -24,8 +23,8 @@ import (
 // outlasts its deadline by much. A call that fails may have taken effect, and
 // is safe to repeat.
 //
-// A store whose disk is nearly gone may keep the rest for Remove and for leases
-// by id, and answer ErrOverflow to a Lease by Next or to a Settle that grows a note.
+// A store whose disk is nearly gone may keep the rest for Remove and Lease,
+// and answer ErrOverflow to a Settle that grows a note.
 //
 // A store keeps no slice that it is given. One that it has returned is the
 // caller's, who may overwrite it. A store may assume valid sink names, no repeated ids in a batch, and
@@ -161,41 +160,24 @@ type ScanRequest struct {
 	Room []Record
 }
 
-// LeaseRequest is the argument of Store.Lease. Either IDs or Next is set.
+// LeaseRequest is the argument of Store.Lease.
 type LeaseRequest struct {
 	Sink string
 	// Holder is up to 64 letters and digits.
 	Holder string
 	// TTL is at least a millisecond.
 	TTL time.Duration
-
-	// IDs asks for the lineages of these records of Sink, whatever their
-	// not-before times. There is one Grant for each id that exists, in order.
-	// Leasing what Holder already has renews it.
+	// IDs asks for the lineages of these records of Sink. There is one Grant for
+	// each id that exists, in order. Leasing what Holder already has renews it.
 	IDs []ID
-
-	// Next asks for up to this many lineages that are free and due: never
-	// leased, released with a not-before time that has passed, or with a lease
-	// that has run out, even Holder's own. Each Grant has the lineage's oldest
-	// record. At least one is returned if any is free and due. Those never
-	// leased come oldest first, and do not hold back the others. The cost does
-	// not grow with the number of records that are leased or not yet due.
-	Next int
-	// MaxBytes bounds the Data that Next returns, as in ScanRequest.
-	MaxBytes int
 }
 
 // Grant is the answer to a request for one lease.
 type Grant struct {
-	// Entry is whole when asked for by Next. When asked for by id, only ID,
-	// Lineage, Note and Members need be set.
+	// Entry need only have its ID, Lineage, Note and Members.
 	Entry
 	// Busy means that another holder's lease has not run out. Nothing changed.
 	Busy bool
-	// Expired counts the leases that ran out and were taken over since the
-	// lineage was last released, including one that this call took over. A
-	// holder that asks by id for its own is renewing it, not taking it over.
-	Expired int
 }
 
 // SettleRequest is the argument of Store.Settle.
@@ -209,8 +191,7 @@ type SettleRequest struct {
 type Change struct {
 	Lineage ID
 	Release bool
-	// For is how long from now a renewed lease lasts, or how long from now a
-	// released lineage is not due.
+	// For is how long from now a renewed lease lasts. A release ignores it.
 	For time.Duration
 	// Note, unless empty, replaces the lineage's note. It is any bytes, up to 256 KiB.
 	Note []byte
@@ -223,6 +204,9 @@ type RemoveRequest struct {
 	IDs []ID
 	// Lineages are removed whole, even if their first record is already gone.
 	Lineages []ID
+	// Trim is set when the IDs have passed Retention.MaxAge. A store should add the
+	// records that it removes to Trimmed. One that ignores it only counts too few.
+	Trim bool
 }
 
 // Stats describes a store.
@@ -246,7 +230,7 @@ type SinkStats struct {
 	Count int64
 	// Oldest is the At of the record with the lowest id, or zero if there is none.
 	Oldest time.Time
-	// Trimmed counts the records that Retention.MaxLen has ever deleted.
+	// Trimmed counts the records that Retention.MaxLen or MaxAge has ever deleted.
 	Trimmed int64
 	// Hourly counts the records added, whether or not they remain, by the hour
 	// of their At (Unix seconds / 3600). It is exact for the present hour and

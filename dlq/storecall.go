@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/work"
@@ -31,24 +30,9 @@ func (q *Queue) once(ctx context.Context, action string, call func(context.Conte
 	return errcode.Unavailable.Default(fmt.Errorf("%s: %w", action, err))
 }
 
-// persist repeats a write until it succeeds, is plainly refused, or runs out of
-// time, so that a lost reply or a short restart of the store costs nothing.
+// persist repeats a write until it succeeds, is plainly refused, or runs out of time.
 func (q *Queue) persist(ctx context.Context, action string, call func(context.Context) error) error {
-	return q.once(ctx, action, func(ctx context.Context) error {
-		var last error
-		for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-			err := call(ctx)
-			if code := errcode.Of(err); err == nil || code != "" && code != errcode.Unavailable {
-				return err
-			}
-			if last == nil || ctx.Err() == nil {
-				last = err // the cause says more than the deadline that followed it
-			}
-			if !work.Sleep(ctx, pause) {
-				return last
-			}
-		}
-	})
+	return q.once(ctx, action, func(ctx context.Context) error { return work.Retry(ctx, call) })
 }
 
 func (q *Queue) add(ctx context.Context, req AddRequest) ([]ID, error) {

@@ -76,8 +76,7 @@ func BenchmarkAtScale(b *testing.B) {
 		b.Run(strconv.Itoa(count), func(b *testing.B) {
 			s := open(b, newPath(b))
 			for range count / dlq.MaxBatch {
-				add(s, "", records(dlq.MaxBatch, 256))
-				leaseNext(s, "h")
+				leaseIDs(s, "h", add(s, "", records(dlq.MaxBatch, 256))...)
 			}
 			b.Run("Stat", func(b *testing.B) {
 				for b.Loop() {
@@ -88,13 +87,6 @@ func BenchmarkAtScale(b *testing.B) {
 				for b.Loop() {
 					if page, _, err := s.Scan(b.Context(), dlq.ScanRequest{Sink: "s", Reverse: true, Limit: 100, MaxBytes: 1 << 20}); len(page) != 100 {
 						b.Fatal(len(page), err)
-					}
-				}
-			})
-			b.Run("LeaseNothing", func(b *testing.B) {
-				for b.Loop() {
-					if grants := leaseNext(s, "h"); len(grants) != 0 {
-						b.Fatal(grants)
 					}
 				}
 			})

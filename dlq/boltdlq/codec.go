@@ -65,16 +65,15 @@ func decodeState(value []byte) state {
 
 // header describes one sink's queue.
 type header struct {
-	last dlq.ID // the newest id ever given
-	// Every record up to frontier belongs to a lineage that has been leased.
-	frontier dlq.ID
-	count    int64
-	trimmed  int64
-	hourly   dlqrules.Hourly
+	last    dlq.ID // the newest id ever given
+	count   int64
+	trimmed int64
+	hourly  dlqrules.Hourly
 }
 
+// encode leaves a zero id where format 1 had one more.
 func (h *header) encode() []byte {
-	e := appendID(appendID(make(kv.Encoder, 0, 64), h.last), h.frontier).Int(h.count).Int(h.trimmed)
+	e := appendID(appendID(make(kv.Encoder, 0, 64), h.last), dlq.ID{}).Int(h.count).Int(h.trimmed)
 	for hour, n := range h.hourly {
 		e = e.Int(hour).Int(n)
 	}
@@ -83,7 +82,8 @@ func (h *header) encode() []byte {
 
 func decodeHeader(value []byte) (h header, ok bool) {
 	d := kv.Decode(value)
-	h = header{last: readID(&d), frontier: readID(&d), count: d.Int(), trimmed: d.Int(), hourly: dlqrules.Hourly{}}
+	last, _ := readID(&d), readID(&d)
+	h = header{last: last, count: d.Int(), trimmed: d.Int(), hourly: dlqrules.Hourly{}}
 	for len(d.Rest) > 0 {
 		hour := d.Int()
 		h.hourly[hour] = d.Int()
@@ -94,18 +94,21 @@ func decodeHeader(value []byte) (h header, ok bool) {
 // lease is the state of a lineage that has been leased.
 type lease struct {
 	dlqrules.Lease
-	epoch time.Duration // of the opening that gave or last renewed it; 0 once released
+	epoch time.Duration // of the opening that gave or last renewed it
 }
 
+// encode leaves a zero where format 1 counted takeovers.
 func (l lease) encode() []byte {
-	return make(kv.Encoder, 0, 32+len(l.Holder)).Text(l.Holder).Int(int64(l.Until)).Int(int64(l.Expired)).Int(int64(l.epoch)).Finish()
+	return make(kv.Encoder, 0, 32+len(l.Holder)).Text(l.Holder).Int(int64(l.Until)).Int(0).Int(int64(l.epoch)).Finish()
 }
 
 // decodeLease reads a damaged value as a lineage that is free.
-func decodeLease(value []byte) (l lease, ok bool) {
+func decodeLease(value []byte) (l lease) {
 	d := kv.Decode(value)
-	l = lease{dlqrules.Lease{Holder: d.Text(), Until: time.Duration(d.Int()), Expired: int(d.Int())}, time.Duration(d.Int())}
-	return l, d.OK
+	l.Holder, l.Until = d.Text(), time.Duration(d.Int())
+	d.Int()
+	l.epoch = time.Duration(d.Int())
+	return l
 }
 
 // lastAdd is the result of a writer's last Add.

@@ -41,8 +41,8 @@ func (tx *txn) usage() (end, used, headroom int64) {
 // The eighths of the headroom that an outbox must leave free as it works through
 // messages which it cannot deliver. The rest is for operators and for retries.
 const (
-	leftByNotes       = 3
-	leftByFirstLeases = 2
+	leftByNotes    = 3
+	leftByDueTimes = 2
 )
 
 // leftByReceipts is more than the whole headroom, so that receipts are refused before messages are.

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	formatVersion = 1
+	formatVersion = 2
 
 	metaBucket = "parsec"
 	formatKey  = "format" // formatVersion, in decimal
@@ -31,8 +31,8 @@ const (
 	outboxSpace        space = "outbox2"
 )
 
-// The tables. In keys, numbers are big-endian: a sink's number has 4 bytes, a
-// time 8, and an id 16. A root is the id by which a lineage is known.
+// The tables. In keys, numbers are big-endian: a sink's number has 4 bytes,
+// and an id 16. A root is the id by which a lineage is known.
 //
 // Adding a first record writes to records, sinks and writers. bbolt keeps small
 // buckets inside the root page, so the last two usually cost no page.
@@ -43,22 +43,19 @@ const (
 	recordsTable        // sink, id, root unless it is a first record → record
 	laterTable          // sink, root, id → nothing; for all but first records
 	leasesTable         // sink, root → lease
-	dueTable            // sink, the lease's epoch or 0 if released, its time, root → nothing
 	notesTable          // sink, root → note
 	tableCount
 )
 
 func bucketName(s space, table int) []byte {
-	names := [tableCount]string{"sinks", "names", "writers", "records", "later", "leases", "due", "notes"}
+	names := [tableCount]string{"sinks", "names", "writers", "records", "later", "leases", "notes"}
 	return []byte(string(s) + "." + names[table])
 }
 
 func createBuckets(tx *bolt.Tx) error {
-	for _, s := range []space{dlqSpace, format1OutboxSpace} {
-		for table := range tableCount {
-			if _, err := tx.CreateBucket(bucketName(s, table)); err != nil {
-				return err
-			}
+	for table := range tableCount {
+		if _, err := tx.CreateBucket(bucketName(dlqSpace, table)); err != nil {
+			return err
 		}
 	}
 	meta, err := tx.CreateBucket([]byte(metaBucket))

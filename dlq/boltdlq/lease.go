@@ -12,16 +12,11 @@ import (
 func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) ([]dlq.Grant, error) {
 	req.IDs, req.TTL = slices.Clone(req.IDs), max(req.TTL, time.Millisecond)
 	var grants []dlq.Grant
-	err := s.update(ctx, &write{size: (len(req.IDs) + req.Next) * rowOverhead, apply: func(t *tables) (err error) {
-		switch q := t.queue(req.Sink); {
-		case q == nil:
-			grants = nil
-		case req.Next > 0:
-			grants, err = q.leaseNext(req)
-		default:
-			grants = q.leaseIDs(req)
+	err := s.update(ctx, &write{size: len(req.IDs) * rowOverhead, apply: func(t *tables) error {
+		if q := t.queue(req.Sink); q != nil {
+			grants = q.grant(req)
 		}
-		return err
+		return nil
 	}})
 	if err != nil {
 		return nil, err
@@ -29,7 +24,7 @@ func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) ([]dlq.Grant, e
 	return grants, nil
 }
 
-func (q *queue) leaseIDs(req dlq.LeaseRequest) []dlq.Grant {
+func (q *queue) grant(req dlq.LeaseRequest) []dlq.Grant {
 	grants := make([]dlq.Grant, 0, len(req.IDs))
 	for _, id := range req.IDs {
 		r, found := q.find(id)
@@ -37,91 +32,15 @@ func (q *queue) leaseIDs(req dlq.LeaseRequest) []dlq.Grant {
 			continue
 		}
 		root := r.root()
-		old, _ := q.lease(root)
-		l := old
-		if l.epoch != q.file.epoch {
-			l.Until = 0 // any holder died with the process that last had the file
-		}
+		l, _ := q.lease(root)
 		taken := l.Take(req.Holder, q.now, req.TTL)
 		if taken {
-			q.saveLease(root, old, l)
+			q.saveLease(root, l)
 		}
 		brief := dlq.Record{ID: id, Sink: q.name, Lineage: r.lineage, Note: q.note(root)}
-		grants = append(grants, dlq.Grant{Entry: dlq.Entry{Record: brief, Members: q.members(root)}, Busy: !taken, Expired: l.Expired})
+		grants = append(grants, dlq.Grant{Entry: dlq.Entry{Record: brief, Members: q.members(root)}, Busy: !taken})
 	}
 	return grants
-}
-
-func (q *queue) leaseNext(req dlq.LeaseRequest) ([]dlq.Grant, error) {
-	var grants []dlq.Grant
-	size := 0
-	wanted := func() bool { return len(grants) < req.Next && size < req.MaxBytes }
-	take := func(root dlq.ID, old lease, members []dlq.ID) {
-		l := old
-		l.TakeDue(req.Holder, q.now, req.TTL)
-		q.saveLease(root, old, l)
-		oldest, _ := q.find(members[0])
-		record := q.read(oldest, true)
-		grants = append(grants, dlq.Grant{Entry: dlq.Entry{Record: record, Members: members}, Expired: l.Expired})
-		size += len(record.Data)
-	}
-	for _, held := range []bool{true, false} {
-		for wanted() {
-			k := q.firstDue(held)
-			if k == nil {
-				break
-			}
-			// A lease that was damaged could not say where its row was, so a
-			// row may have outlived its lease or its lineage.
-			q.table(dueTable).delete(k)
-			root := idAt(k[len(k)-idLen:])
-			old, sound := decodeLease(q.table(leasesTable).get(q.key().id(root)))
-			if members := q.members(root); len(members) > 0 && (!sound || slices.Equal(k, q.dueKey(root, old))) {
-				take(root, old, members)
-			}
-		}
-	}
-	full := q.spare(0, leftByFirstLeases)
-	for wanted() {
-		root, found := q.fresh()
-		if !found || full != nil && len(grants) > 0 {
-			break
-		}
-		if full != nil {
-			return nil, full
-		}
-		take(root, lease{}, q.members(root))
-	}
-	return grants, nil
-}
-
-// firstDue returns the row of the lease that ran out first or, without held, of
-// the released lineage that came due first. It returns nil if there is none.
-func (q *queue) firstDue(held bool) key {
-	prefix := q.key().int(0)
-	from := prefix
-	if held {
-		prefix, from = q.key(), q.key().int(1)
-	}
-	for k := range q.table(dueTable).rows(prefix, from) {
-		epoch, until := time.Duration(intAt(k[sinkLen:])), time.Duration(intAt(k[sinkLen+8:]))
-		if until <= q.now || held && epoch != q.file.epoch {
-			return k
-		}
-		break
-	}
-	return nil
-}
-
-// fresh moves the frontier up to the oldest lineage that was never leased, and returns it.
-func (q *queue) fresh() (root dlq.ID, found bool) {
-	for r := range q.after(q.frontier) {
-		if _, leased := q.lease(r.root()); !leased {
-			return r.root(), true
-		}
-		q.frontier = r.id
-	}
-	return dlq.ID{}, false
 }
 
 // Settle implements dlq.Store.
@@ -174,23 +93,27 @@ func (q *queue) spareForNotes(changes []dlq.Change) error {
 
 // settle applies a change whose note is encoded, if the lease is holder's.
 func (q *queue) settle(holder string, change dlq.Change) bool {
-	old, _ := q.lease(change.Lineage)
-	if !old.HeldBy(holder) {
+	l, _ := q.lease(change.Lineage)
+	if !l.HeldBy(holder) {
 		return false
 	}
-	l := old
-	l.Settle(change.Release, q.now, change.For)
-	q.saveLease(change.Lineage, old, l)
+	if l.Settle(change.Release, q.now, change.For); change.Release {
+		q.table(leasesTable).delete(q.key().id(change.Lineage))
+	} else {
+		q.saveLease(change.Lineage, l)
+	}
 	if change.Note != nil {
 		q.table(notesTable).put(q.key().id(change.Lineage), change.Note)
 	}
 	return true
 }
 
-// lease returns a lineage's lease, and whether it has ever had one.
+// lease returns a lineage's lease, and whether it has a row. Only format 1 kept one after a release.
 func (q *queue) lease(root dlq.ID) (l lease, leased bool) {
 	value := q.table(leasesTable).bucket.Get(q.key().id(root))
-	l, _ = decodeLease(value)
+	if l = decodeLease(value); l.Holder != "" && l.epoch != q.file.epoch {
+		l.Until = 0 // the holder died with the process that last had the file
+	}
 	return l, value != nil
 }
 
@@ -199,21 +122,7 @@ func (q *queue) isHeld(root dlq.ID, holder string) bool {
 	return l.HeldBy(holder)
 }
 
-func (q *queue) saveLease(root dlq.ID, old, l lease) {
-	l.epoch = 0
-	if l.Holder != "" {
-		l.epoch = q.file.epoch
-	}
-	due := q.table(dueTable)
-	if old != (lease{}) {
-		due.delete(q.dueKey(root, old))
-	} else {
-		q.changed = true // the frontier may move
-	}
-	due.put(q.dueKey(root, l), []byte{})
+func (q *queue) saveLease(root dlq.ID, l lease) {
+	l.epoch = q.file.epoch
 	q.table(leasesTable).put(q.key().id(root), l.encode())
-}
-
-func (q *queue) dueKey(root dlq.ID, l lease) key {
-	return q.key().int(int64(l.epoch)).int(int64(l.Until)).id(root)
 }

@@ -98,6 +98,9 @@ func (o opener) open(ctx context.Context) (*file, error) {
 	if err := errors.Join(f.db.Sync(), syncDirectory(filepath.Dir(f.path))); err != nil {
 		return nil, errors.Join(err, f.close())
 	}
+	if err := f.upgrade(ctx); err != nil {
+		return nil, errors.Join(err, f.close())
+	}
 	return f, nil
 }
 

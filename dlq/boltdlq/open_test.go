@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -70,8 +71,8 @@ func TestRefusedFilesAreUntouched(t *testing.T) {
 		}, "another program's"},
 		"newer": {func(path string) {
 			write(image)(path)
-			edit(path, func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Put([]byte(formatKey), []byte("2")) })
-		}, "format version 2"},
+			edit(path, func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Put([]byte(formatKey), []byte("3")) })
+		}, "format version 3"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := newPath(t)
@@ -224,12 +225,20 @@ func TestFormat1(t *testing.T) {
 	if again := add(s, "w", records(2, 10)); again[0] != got[0].ID || again[1] != got[1].ID {
 		t.Errorf("a repeated Add gave %v", again)
 	}
-	if grants := leaseNext(s, "new"); len(grants) != 2 || grants[0].Expired != 1 || len(grants[0].Members) != 2 {
+	if grants := leaseOldest(s, "new"); len(grants) != 3 || len(grants[0].Members) != 2 {
 		t.Errorf("grants are %+v", grants)
 	}
 	outbox := must(s.Format1Outbox(t.Context()))
 	defer outbox.Close()
 	if stats := must(outbox.Stat(t.Context(), "")); stats.Sinks[0].Count != 1 || !stats.Sinks[0].Oldest.Equal(want[0].At) {
 		t.Errorf("the outbox is %+v", stats)
+	}
+	check(s.file.view(func(tx *txn) {
+		if version := tx.bolt.Bucket([]byte(metaBucket)).Get([]byte(formatKey)); string(version) != "2" {
+			t.Errorf("the file is marked as format %s, which the earlier release would open", version)
+		}
+	}))
+	if _, err := open(t, newPath(t)).Format1Outbox(t.Context()); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("the format 1 outbox of a new file: %v", err)
 	}
 }

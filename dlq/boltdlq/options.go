@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
@@ -32,6 +33,12 @@ func WithMaxLen(n int64) Option {
 	return func(c *config) { c.MaxLen = n }
 }
 
+// WithMaxAge makes a dlq.Queue on the store delete items once they are d old. The
+// default, 0, keeps them. In a URL it is max_age=30d.
+func WithMaxAge(d time.Duration) Option {
+	return func(c *config) { c.MaxAge = d }
+}
+
 // MustExist makes Open fail with dlq.ErrConfigInvalid, and create nothing, if
 // there is no store at the path yet. The error also matches fs.ErrNotExist.
 func MustExist() Option {
@@ -39,8 +46,8 @@ func MustExist() Option {
 }
 
 // OpenURL is Open for "bolt:PATH", where PATH is taken as written, or for
-// "bolt:///PATH", where it is percent-encoded. Either may end in "?capacity=n"
-// or "?max_len=n". The given options apply after those in the URL.
+// "bolt:///PATH", where it is percent-encoded. Either may have the options
+// capacity, max_len and max_age. The given options apply after those in the URL.
 func OpenURL(ctx context.Context, rawURL string, opts ...Option) (*Store, error) {
 	path, retention, err := parseURL(rawURL)
 	if err != nil {
@@ -71,7 +78,7 @@ func parseURL(rawURL string) (path string, retention dlq.Retention, err error) {
 		return "", retention, err
 	}
 	if len(query) > 0 {
-		return "", retention, errcode.ConfigInvalid.Errorf("a bolt store has no option %.64q; it takes capacity or max_len", slices.Sorted(maps.Keys(query))[0])
+		return "", retention, errcode.ConfigInvalid.Errorf("a bolt store has no option %.64q; it takes capacity, max_len or max_age", slices.Sorted(maps.Keys(query))[0])
 	}
 	return path, retention, nil
 }

@@ -13,8 +13,7 @@ import (
 
 const (
 	outboxFormatVersion = 2
-	// outboxFormatKey is in metaBucket. The file's own format is unchanged, so a
-	// build that knows no such outbox can still open the DLQ.
+	// outboxFormatKey is in metaBucket.
 	outboxFormatKey = "outbox-format"
 )
 
@@ -151,5 +150,5 @@ func (tx *outboxTx) Reserve(purpose kvoutbox.Purpose, size, largest int) error {
 	case kvoutbox.ForNotes:
 		return tx.spare(size, leftByNotes)
 	}
-	return tx.spare(size, leftByFirstLeases)
+	return tx.spare(size, leftByDueTimes)
 }

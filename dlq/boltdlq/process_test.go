@@ -153,7 +153,7 @@ func TestFullDisk(t *testing.T) {
 	}
 }
 
-// An outbox whose sink is down gains a lease and a note for each message, and frees nothing.
+// Automatic replay to a sink that is down leases each item and gives it a note, and frees nothing.
 func TestLeasesAndNotesLeaveRoomToDiscard(t *testing.T) {
 	for _, noteSize := range []int{0, 2000} {
 		t.Run(strconv.Itoa(noteSize), func(t *testing.T) {
@@ -161,19 +161,16 @@ func TestLeasesAndNotesLeaveRoomToDiscard(t *testing.T) {
 				limitFiles(2 << 20)
 				s, holder := open(t, path), strings.Repeat("h", 26)
 				ids := fill(t, s, 16)
-				for {
-					grants, err := s.Lease(t.Context(), dlq.LeaseRequest{Sink: "s", Holder: holder, TTL: time.Hour, Next: 16, MaxBytes: 1 << 20})
-					if errors.Is(err, dlq.ErrOverflow) || err == nil && len(grants) == 0 {
-						break
+				for batch := range slices.Chunk(ids, 200) {
+					var noted, release []dlq.Change
+					for _, g := range leaseIDs(s, holder, batch...) {
+						noted = append(noted, dlq.Change{Lineage: g.ID, For: time.Hour, Note: make([]byte, noteSize)})
+						release = append(release, dlq.Change{Lineage: g.ID, Release: true})
 					}
-					check(err)
-					for _, g := range grants {
-						change := dlq.Change{Lineage: g.ID, Release: true, For: time.Hour, Note: make([]byte, noteSize)}
-						if _, err := s.Settle(t.Context(), dlq.SettleRequest{Sink: "s", Holder: holder, Changes: []dlq.Change{change}}); errors.Is(err, dlq.ErrOverflow) {
-							change.Note = nil
-							settle(s, holder, change)
-						}
+					if _, err := s.Settle(t.Context(), dlq.SettleRequest{Sink: "s", Holder: holder, Changes: noted[:min(len(noted), 4)]}); !errors.Is(err, dlq.ErrOverflow) {
+						check(err)
 					}
+					settle(s, holder, release...)
 				}
 				for batch := range slices.Chunk(ids, dlq.MaxBatch) {
 					leaseIDs(s, holder, batch...)
@@ -231,7 +228,7 @@ func fullDisk(t *testing.T, path string, size int) {
 
 	// Everything can still be discarded, in the largest batches, which makes room.
 	holder := strings.Repeat("h", 32)
-	for grants := leaseNext(s, holder); len(grants) > 0; grants = leaseNext(s, holder) {
+	for grants := leaseOldest(s, holder); len(grants) > 0; grants = leaseOldest(s, holder) {
 		var roots []dlq.ID
 		for _, g := range grants {
 			roots = append(roots, g.Root())

@@ -82,8 +82,6 @@ func (tx *txn) saveQueues() {
 	for _, t := range tx.spaces {
 		for _, q := range t.queues {
 			if q.changed {
-				// A Lease that finds nothing saves nothing, so the frontier is moved up here.
-				tx.file.tolerateDamage(func() { q.fresh() })
 				t.table(sinksTable).put(append([]byte(q.name+"\x00"), q.key()...), q.encode())
 			}
 		}
@@ -182,14 +180,12 @@ func (q *queue) remove(r row) {
 	if !r.lineage.IsZero() {
 		q.table(laterTable).delete(q.key().id(root).id(r.id))
 	}
-	l, leased := q.lease(root)
-	if !leased {
+	if _, leased := q.lease(root); !leased && q.table(notesTable).get(q.key().id(root)) == nil {
 		return
 	}
 	for range q.lineage(root) {
 		return
 	}
-	q.table(dueTable).delete(q.dueKey(root, l))
 	q.table(leasesTable).delete(q.key().id(root))
 	q.table(notesTable).delete(q.key().id(root))
 }

@@ -24,8 +24,8 @@ var _ dlq.Store = (*Store)(nil)
 
 // Open opens the store at path, or creates it there with mode 0600. The
 // directory must exist. If the file is open elsewhere, Open fails with
-// dlq.ErrUnavailable after about a second. A file that is not a store in this
-// version's format is left untouched, and is dlq.ErrConfigInvalid.
+// dlq.ErrUnavailable after about a second. A file that is not a store, or has a
+// newer format, is left untouched, and is dlq.ErrConfigInvalid.
 func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
 	var c config
 	for _, opt := range opts {
@@ -39,20 +39,6 @@ func Open(ctx context.Context, path string, opts ...Option) (*Store, error) {
 		return nil, err
 	}
 	return &Store{file: f, space: dlqSpace, retention: c.Retention}, nil
-}
-
-// Format1Outbox returns the sibling store, in the same open file, that holds messages
-// waiting to be sent. It never trims, and has this store's capacity. The file
-// closes when both stores have been closed, in either order.
-func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
-	if err := s.ready(ctx); err != nil {
-		return nil, err
-	}
-	if s.space == format1OutboxSpace {
-		return nil, errcode.ConfigInvalid.Errorf("%s is an outbox, and has none of its own", s.location())
-	}
-	s.file.handles.Add(1)
-	return &Store{file: s.file, space: format1OutboxSpace, retention: dlq.Retention{Capacity: s.retention.Capacity}}, nil
 }
 
 // Close implements dlq.Store.
@@ -72,7 +58,7 @@ func (s *Store) ready(ctx context.Context) error {
 
 func (s *Store) location() string {
 	if s.space == format1OutboxSpace {
-		return "bolt:" + s.file.path + " (outbox)"
+		return "bolt:" + s.file.path + " (format 1 outbox)"
 	}
 	return "bolt:" + s.file.path
 }
@@ -155,7 +141,9 @@ func (s *Store) Remove(ctx context.Context, req dlq.RemoveRequest) error {
 		}
 		for _, id := range removed {
 			if r, found := q.find(id); found {
-				q.remove(r)
+				if q.remove(r); req.Trim {
+					q.trimmed++
+				}
 			}
 		}
 		return nil

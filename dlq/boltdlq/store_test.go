@@ -81,8 +81,15 @@ func leaseIDs(s *Store, holder string, ids ...dlq.ID) []dlq.Grant {
 	return must(s.Lease(context.Background(), dlq.LeaseRequest{Sink: "s", Holder: holder, TTL: time.Hour, IDs: ids}))
 }
 
-func leaseNext(s *Store, holder string) []dlq.Grant {
-	return must(s.Lease(context.Background(), dlq.LeaseRequest{Sink: "s", Holder: holder, TTL: time.Hour, Next: dlq.MaxBatch, MaxBytes: 1 << 30}))
+// leaseOldest asks for the oldest batch of records, and returns the leases that it got.
+func leaseOldest(s *Store, holder string) []dlq.Grant {
+	page, _, err := s.Scan(context.Background(), dlq.ScanRequest{Sink: "s", Limit: dlq.MaxBatch, MaxBytes: 1 << 30})
+	check(err)
+	ids := make([]dlq.ID, len(page))
+	for i := range page {
+		ids[i] = page[i].ID
+	}
+	return slices.DeleteFunc(leaseIDs(s, holder, ids...), func(g dlq.Grant) bool { return g.Busy })
 }
 
 func settle(s *Store, holder string, changes ...dlq.Change) []dlq.ID {
@@ -107,39 +114,14 @@ func commits(s *Store) (n int) {
 	return n
 }
 
-func TestOutboxSharesTheFile(t *testing.T) {
-	path := newPath(t)
-	s := open(t, path, WithMaxLen(1))
-	outbox := must(s.Format1Outbox(t.Context()))
-	add(outbox, "w", records(3, 1))
-	if a, b := must(s.Stat(t.Context(), "")), must(outbox.Stat(t.Context(), "")); len(a.Sinks) != 0 || a.Identity == b.Identity {
-		t.Errorf("store %+v, outbox %+v", a, b)
-	}
-	check(errors.Join(s.Close(), s.Close()))
-	add(outbox, "x", records(1, 1))
-	check(outbox.Close())
-
-	outbox = must(open(t, path, WithCapacity(7)).Format1Outbox(t.Context()))
-	defer outbox.Close()
-	if stats := must(outbox.Stat(t.Context(), "s")); stats.Sinks[0].Count != 4 || stats.Retention.Capacity != 7 {
-		t.Errorf("reopened outbox: %+v", stats)
-	}
-}
-
-func TestReopeningEndsLeasesAndKeepsWaits(t *testing.T) {
+func TestReopeningEndsLeases(t *testing.T) {
 	path := newPath(t)
 	s := open(t, path)
-	ids := add(s, "w", records(3, 1))
-	leaseNext(s, "dead")
-	settle(s, "dead", dlq.Change{Lineage: ids[2], Release: true, For: time.Hour})
-	for deaths := 1; deaths <= 3; deaths++ {
-		check(s.Close())
-		s = open(t, path)
-		holder := "h" + strconv.Itoa(deaths)
-		grants := append(leaseIDs(s, holder, ids[0]), leaseNext(s, holder)...)
-		if len(grants) != 2 || grants[0].Busy || grants[0].Expired != deaths || grants[1].ID != ids[1] || grants[1].Expired != deaths {
-			t.Fatalf("after %d deaths: %+v", deaths, grants)
-		}
+	id := add(s, "w", records(1, 1))[0]
+	leaseIDs(s, "dead", id)
+	check(s.Close())
+	if grants := leaseIDs(open(t, path), "next", id); grants[0].Busy {
+		t.Errorf("got %+v", grants)
 	}
 }
 
@@ -148,36 +130,20 @@ func TestClockStepsBack(t *testing.T) {
 	path := newPath(t)
 	s := open(t, path)
 	ids := add(s, "w", records(2, 1))
-	leaseNext(s, "a")
-	settle(s, "a", dlq.Change{Lineage: ids[1], Release: true, For: 30 * time.Minute})
+	leaseIDs(s, "a", ids...)
 	check(s.Close())
 	synctest.Test(t, func(t *testing.T) {
 		s := open(t, path)
-		if grants := leaseNext(s, "b"); len(grants) != 1 || grants[0].ID != ids[0] {
+		if grants := leaseOldest(s, "b"); len(grants) != 2 {
 			t.Errorf("at once: %+v", grants)
 		}
-		time.Sleep(30 * time.Minute)
-		if grants := leaseNext(s, "b"); len(grants) != 1 || grants[0].ID != ids[1] {
-			t.Errorf("after the wait: %+v", grants)
+		time.Sleep(time.Hour)
+		if grants := leaseOldest(s, "c"); len(grants) != 2 {
+			t.Errorf("after the leases ran out: %+v", grants)
 		}
 		removeLineages(s, ids...)
 		if id := add(s, "x", records(1, 1))[0]; id.Compare(ids[1]) <= 0 {
 			t.Errorf("%v follows %v", id, ids[1])
-		}
-	})
-}
-
-func TestWaitsRunWhileTheFileIsClosed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		path := newPath(t)
-		s := open(t, path)
-		id := add(s, "w", records(1, 1))[0]
-		leaseNext(s, "a")
-		settle(s, "a", dlq.Change{Lineage: id, Release: true, For: time.Hour})
-		check(s.Close())
-		time.Sleep(time.Hour)
-		if grants := leaseNext(open(t, path), "b"); len(grants) != 1 {
-			t.Errorf("got %+v", grants)
 		}
 	})
 }
@@ -192,7 +158,6 @@ func TestCallsThatChangeNothingDoNotCommit(t *testing.T) {
 	if _, err := s.Add(t.Context(), dlq.AddRequest{Sink: "s", Key: dlq.Key{Writer: "x", Seq: 1}, Records: records(1, 1)}); !errors.Is(err, dlq.ErrOverflow) {
 		t.Errorf("at capacity: %v", err)
 	}
-	leaseNext(s, "b")
 	leaseIDs(s, "b", id)
 	settle(s, "b", dlq.Change{Lineage: id, Release: true})
 	removeLineages(s, dlq.ID{MS: 1})
@@ -238,7 +203,7 @@ func TestWaitingCallsShareACommitOrGiveUp(t *testing.T) {
 func TestTrimmingAndRemovalLeaveNoKey(t *testing.T) {
 	s := open(t, newPath(t), WithMaxLen(200))
 	ids := add(s, "", append(records(50, 10), records(50, 2*maxInline)...))
-	for _, table := range []int{laterTable, leasesTable, dueTable, notesTable} {
+	for _, table := range []int{laterTable, leasesTable, notesTable} {
 		if n := rowCount(s, table); n != 0 {
 			t.Errorf("first records put %d rows in %s", n, bucketName(dlqSpace, table))
 		}
@@ -249,11 +214,11 @@ func TestTrimmingAndRemovalLeaveNoKey(t *testing.T) {
 		changes[i] = dlq.Change{Lineage: id, Release: i%2 == 0, Note: make([]byte, 1+i*50)}
 	}
 	add(s, "", later)
-	leaseNext(s, "a")
+	leaseOldest(s, "a")
 	settle(s, "a", changes...)
 	fresh := add(s, "", records(150, 1)) // trims every first record, and half of the later ones
 	removeLineages(s, append(fresh, ids[50:]...)...)
-	for _, table := range []int{recordsTable, laterTable, leasesTable, dueTable, notesTable} {
+	for _, table := range []int{recordsTable, laterTable, leasesTable, notesTable} {
 		if n := rowCount(s, table); n != 0 {
 			t.Errorf("%d rows left in %s", n, bucketName(dlqSpace, table))
 		}
@@ -279,7 +244,7 @@ func TestDamagedValueHidesNothingElse(t *testing.T) {
 			path := newPath(t)
 			s := open(t, path)
 			ids := add(s, "w", records(3, 10))
-			leaseNext(s, "a")
+			leaseOldest(s, "a")
 			settle(s, "a", dlq.Change{Lineage: ids[0], Note: []byte("note")})
 			want := scanAll(s)
 			var damaged []byte
@@ -303,11 +268,11 @@ func TestDamagedValueHidesNothingElse(t *testing.T) {
 				t.Errorf("got %+v\nwant %+v", got, want)
 			}
 			ids = append(ids, add(s, "x", records(1, 1))...)
-			if grants, stats := leaseNext(s, "b"), must(s.Stat(t.Context(), "")); len(grants) != 4 || stats.Sinks[0].Count != 4 {
+			if grants, stats := leaseOldest(s, "b"), must(s.Stat(t.Context(), "")); len(grants) != 4 || stats.Sinks[0].Count != 4 {
 				t.Errorf("%d grants, stats %+v", len(grants), stats)
 			}
 			removeLineages(s, ids...)
-			if n := rowCount(s, recordsTable) + rowCount(s, dueTable); n != 0 {
+			if n := rowCount(s, recordsTable) + rowCount(s, leasesTable); n != 0 {
 				t.Errorf("%d rows left", n)
 			}
 		})

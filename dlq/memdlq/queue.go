@@ -2,7 +2,6 @@ package memdlq
 
 import (
 	"bytes"
-	"container/heap"
 	"slices"
 	"time"
 
@@ -21,11 +20,8 @@ type queue struct {
 
 	// later lists, for each lineage that has any, its records other than the first.
 	later map[dlq.ID][]dlq.ID
-	// leases has the lineages that have ever been leased; schedule orders them.
-	leases   map[dlq.ID]*lease
-	schedule schedule
-	// Every record up to frontier belongs to a lineage in leases.
-	frontier dlq.ID
+	// leases has the lineages that have ever been leased.
+	leases map[dlq.ID]*lease
 }
 
 func newQueue(name string, number int64) *queue {
@@ -66,8 +62,7 @@ func (q *queue) remove(id dlq.ID) {
 		return
 	}
 	delete(q.later, root)
-	if l := q.leases[root]; l != nil && !q.isFirst(root) {
-		heap.Remove(&q.schedule, l.index)
+	if !q.isFirst(root) {
 		delete(q.leases, root)
 	}
 }

@@ -38,8 +38,7 @@ type data struct {
 	writers  map[writer]lastAdd
 	swept    time.Duration // when writers were last pruned
 
-	outbox        *kvoutbox.Outbox
-	format1Outbox *data
+	outbox *kvoutbox.Outbox
 }
 
 // New returns an empty store.
@@ -67,25 +66,6 @@ func newData(location string) *data {
 
 // now reads the store's clock, which is monotonic.
 func (d *data) now() time.Duration { return time.Since(d.started) }
-
-// Format1Outbox returns the sibling store that holds messages waiting to be sent. It
-// never trims, and has this store's explicit capacity or else the default.
-// Either store may be closed first.
-func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
-	d, err := s.open(ctx)
-	if err != nil {
-		return nil, err
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.format1Outbox == nil {
-		d.format1Outbox = newData(d.location + " (outbox)")
-	}
-	outbox := &Store{config: s.config}
-	outbox.config.MaxLen = 0
-	outbox.data.Store(d.format1Outbox)
-	return outbox, nil
-}
 
 // Close lets go of the records.
 func (s *Store) Close() error {
@@ -165,8 +145,12 @@ func (s *Store) Remove(ctx context.Context, req dlq.RemoveRequest) error {
 	if q == nil {
 		return nil
 	}
+	before := q.log.count
 	for _, id := range req.IDs {
 		q.remove(id)
+	}
+	if req.Trim {
+		q.trimmed += before - q.log.count
 	}
 	for _, root := range req.Lineages {
 		for _, id := range q.members(root) {

@@ -50,33 +50,21 @@ func TestRetentionFromURLAndInOutbox(t *testing.T) {
 		{"MEMORY://", nil, standard, standard},
 		{"memory:?capacity=5", nil, dlq.Retention{Capacity: 5}, dlq.Retention{Capacity: 5}},
 		{"memory:?max_len=5", nil, dlq.Retention{MaxLen: 5}, standard},
+		{"memory:?max_age=30d", nil, dlq.Retention{Capacity: dlq.DefaultCapacity, MaxAge: 720 * time.Hour}, standard},
+		{"memory:?capacity=5", []Option{WithMaxAge(time.Hour)}, dlq.Retention{Capacity: 5, MaxAge: time.Hour}, dlq.Retention{Capacity: 5}},
 		{"memory:", []Option{WithCapacity(0)}, dlq.Retention{}, dlq.Retention{}},
 	} {
 		s := must(OpenURL(t.Context(), c.url, c.opts...))
-		got, outbox := must(s.Stat(t.Context(), "")), must(must(s.Format1Outbox(t.Context())).Stat(t.Context(), ""))
-		if got.Retention != c.want || outbox.Retention != c.outbox || got.Identity == outbox.Identity {
+		got, outbox := must(s.Stat(t.Context(), "")), must(must(s.Outbox(t.Context())).Stat(t.Context()))
+		if got.Retention != c.want || outbox.Capacity != c.outbox.Capacity || got.Identity == outbox.Identity {
 			t.Errorf("%s: store %+v, outbox %+v", c.url, got, outbox)
 		}
 	}
-	for _, url := range []string{"", "memory", "memory:x", "bolt:", "memory:?size=1", "memory:?capacity=0", "memory:?capacity=1&max_len=1", "memory:?%"} {
+	for _, url := range []string{"", "memory", "memory:x", "bolt:", "memory:?size=1", "memory:?capacity=0", "memory:?capacity=1&max_len=1", "memory:?%",
+		"memory:?max_age=0", "memory:?max_age=30", "memory:?max_age=6M", "memory:?max_age=-1h", "memory:?max_age=", "memory:?max_age=1d&max_age=2d"} {
 		if _, err := OpenURL(t.Context(), url); !errors.Is(err, dlq.ErrConfigInvalid) {
 			t.Errorf("%q: %v", url, err)
 		}
-	}
-}
-
-func TestOutboxIsSharedAndOutlivesItsParent(t *testing.T) {
-	s := must(New())
-	first, second := must(s.Format1Outbox(t.Context())), must(s.Format1Outbox(t.Context()))
-	ids := add(first, "w", make([]dlq.Record, 1))
-	if found := must(s.Get(t.Context(), ids)); len(found) != 0 {
-		t.Errorf("the DLQ has the outbox's record: %v", found)
-	}
-	if err := errors.Join(s.Close(), first.Close()); err != nil {
-		t.Fatal(err)
-	}
-	if found := must(second.Get(t.Context(), ids)); len(found) != 1 {
-		t.Errorf("found %v", found)
 	}
 }
 
@@ -98,7 +86,7 @@ func TestTrimmingAndRemovalLeaveNothing(t *testing.T) {
 	if err := s.Remove(t.Context(), dlq.RemoveRequest{Sink: "s", Lineages: roots}); err != nil {
 		t.Fatal(err)
 	}
-	if q := s.data.Load().byName["s"]; len(q.log.chunks)+len(q.later)+len(q.leases)+len(q.schedule) != 0 {
+	if q := s.data.Load().byName["s"]; len(q.log.chunks)+len(q.later)+len(q.leases) != 0 {
 		t.Errorf("left behind: %+v", q)
 	}
 }
@@ -129,24 +117,4 @@ func FuzzOpenURL(f *testing.F) {
 			t.Fatalf("%q gives %+v, and not exactly one bound", url, r)
 		}
 	})
-}
-
-// BenchmarkCycle adds, leases and removes a record behind deferred ones.
-func BenchmarkCycle(b *testing.B) {
-	for _, deferred := range []int{1000, 1_000_000} {
-		b.Run(strconv.Itoa(deferred), func(b *testing.B) {
-			s := must(New(WithCapacity(0)))
-			next := dlq.LeaseRequest{Sink: "s", Holder: "h", TTL: time.Hour, Next: 1000, MaxBytes: 1 << 20}
-			for range deferred / 1000 {
-				add(s, "", make([]dlq.Record, 1000))
-				must(s.Lease(b.Context(), next))
-			}
-			for b.Loop() {
-				ids := add(s, "", make([]dlq.Record, 1))
-				if len(must(s.Lease(b.Context(), next))) != 1 || s.Remove(b.Context(), dlq.RemoveRequest{Sink: "s", IDs: ids}) != nil {
-					b.Fatal("the new record was not leased and removed")
-				}
-			}
-		})
-	}
 }

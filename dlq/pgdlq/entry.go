@@ -24,7 +24,7 @@ const (
 	fieldMembers
 	fieldSinkName
 	fieldBusy
-	fieldExpired
+	_ // unused since format 1
 	entryFields
 )
 

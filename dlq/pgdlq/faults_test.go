@@ -41,20 +41,27 @@ func TestFaults(t *testing.T) {
 func (db database) frozenClient(t *testing.T) {
 	schema := db.schema(t)
 	store := open(t, db.url, schema)
-	_, err := store.Add(t.Context(), batch(1, make([]byte, 16<<20)))
+	release := dlq.SettleRequest{Sink: sinkName, Holder: "h"}
+	for _, id := range add(t, store, 64) {
+		release.Changes = append(release.Changes, dlq.Change{Lineage: id, Release: true, Note: make([]byte, 256<<10)})
+	}
+	leaseOldest(t, store, 64)
+	_, err := store.Settle(t.Context(), release)
 	check(t, err)
+	var sinks, keys string
+	check(t, db.pool.QueryRow(t.Context(), "SELECT array_agg(sink)::text, array_agg(key)::text FROM "+schema+".records").Scan(&sinks, &keys))
 
 	conn, err := db.pool.Acquire(t.Context())
 	check(t, err)
 	frozen := conn.Hijack().PgConn()
 	defer frozen.Conn().Close()
-	frozen.Exec(context.Background(), "CALL "+schema+".lease_lineages('"+sinkName+"', 'frozen', '1 hour', '{}', '{}', 1, 1, NULL)")
+	frozen.Exec(context.Background(), "CALL "+schema+".lease_lineages('"+sinkName+"', 'frozen', '1 hour', '"+sinks+"', '"+keys+"', 0, 0, NULL)")
 	eventually(t, "the server is stuck in its reply", func() bool {
 		return db.number(t, "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'ClientWrite'") == 1
 	})
 
 	ids := add(t, store, 1)
-	if got := roots(leaseNext(t, store, 9)); len(got) != 1 || got[0] != ids[0] {
+	if got := roots(leaseOldest(t, store, 99)); len(got) != 1 || got[0] != ids[0] {
 		t.Errorf("leased %v, want %v alone", got, ids)
 	}
 }
@@ -85,7 +92,7 @@ func (db database) absentStandby(t *testing.T) {
 	schema := db.schema(t)
 	ids := add(t, open(t, db.url, schema), 2)
 	store := open(t, db.url+"&options=-c%20statement_timeout%3D300", schema)
-	leaseNext(t, store, 2)
+	leaseOldest(t, store, 2)
 	requireStandby := func(name string) {
 		db.exec(t, "ALTER SYSTEM SET synchronous_standby_names = '"+name+"'")
 		db.exec(t, "SELECT pg_reload_conf()")

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -119,11 +120,18 @@ func add(tb testing.TB, store dlq.Store, n int) []dlq.ID {
 	return ids
 }
 
-func leaseNext(tb testing.TB, store dlq.Store, n int) []dlq.Grant {
+// leaseOldest leases the first n records, and returns the leases that it got.
+func leaseOldest(tb testing.TB, store dlq.Store, n int) []dlq.Grant {
 	tb.Helper()
-	grants, err := store.Lease(tb.Context(), dlq.LeaseRequest{Sink: sinkName, Holder: "h", TTL: time.Hour, Next: n, MaxBytes: 1 << 20})
+	page, _, err := store.Scan(tb.Context(), dlq.ScanRequest{Sink: sinkName, Limit: n, MaxBytes: 64 << 20})
 	check(tb, err)
-	return grants
+	req := dlq.LeaseRequest{Sink: sinkName, Holder: "h", TTL: time.Hour}
+	for _, r := range page {
+		req.IDs = append(req.IDs, r.ID)
+	}
+	grants, err := store.Lease(tb.Context(), req)
+	check(tb, err)
+	return slices.DeleteFunc(grants, func(g dlq.Grant) bool { return g.Busy })
 }
 
 func roots(grants []dlq.Grant) []dlq.ID {

@@ -20,8 +20,8 @@ var (
 // layout is the tables and routines of a DLQ or an outbox, in one schema.
 type layout struct {
 	schema schema
-	// dir has a folder vn with the change to the tables in each format version n,
-	// which never changes once released, and a folder with the present routines.
+	// dir has a folder vn with the change to the tables in each format version n
+	// that has one, which never changes once released, and a folder with the present routines.
 	dir         string
 	formatTable string
 	version     int
@@ -35,7 +35,7 @@ type layout struct {
 
 func dlqLayout(s schema) layout {
 	return layout{
-		schema: s, dir: "sql/dlq", formatTable: "parsec_format", version: 1, revision: 1,
+		schema: s, dir: "sql/dlq", formatTable: "parsec_format", version: 2, revision: 1,
 		tables: []string{"sinks", "records", "lineages", "receipts"},
 	}
 }

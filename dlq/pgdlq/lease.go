@@ -10,9 +10,6 @@ import (
 	"github.com/parsec/parsec/dlq"
 )
 
-// maxLeaseBytes bounds the data of one Lease, which the server gathers in memory.
-const maxLeaseBytes = 64 << 20
-
 // Lease implements dlq.Store.
 func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) (grants []dlq.Grant, err error) {
 	sinks, keys := idArgs(req.IDs)
@@ -22,10 +19,8 @@ func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) (grants []dlq.G
 		{pgtype.IntervalOID, req.TTL},
 		sinks,
 		keys,
-		{pgtype.Int4OID, req.Next},
-		{pgtype.Int8OID, min(req.MaxBytes, maxLeaseBytes)},
 	}
-	sql := "CALL " + s.schema.quoted() + ".lease_lineages($1,$2,$3,$4,$5,$6,$7,NULL)"
+	sql := "CALL " + s.schema.quoted() + ".lease_lineages($1,$2,$3,$4,$5,0,0,NULL)"
 	err = s.query(ctx, "lease records", sql, args, func(rows pgx.Rows, types *pgtype.Map) (err error) {
 		grants, err = pgx.CollectOneRow(rows, func(row pgx.CollectableRow) ([]dlq.Grant, error) {
 			return readGrants(types, row.RawValues()[0], req.Sink)
@@ -47,7 +42,7 @@ func readGrants(types *pgtype.Map, array []byte, sink string) ([]dlq.Grant, erro
 		if err != nil {
 			return nil, err
 		}
-		grants[i] = dlq.Grant{Busy: e[fieldBusy][0] != 0, Expired: int(e.int32(fieldExpired))}
+		grants[i] = dlq.Grant{Busy: e[fieldBusy][0] != 0}
 		if grants[i].Entry, err = e.withMembers(types, sink); err != nil {
 			return nil, err
 		}

@@ -4,13 +4,16 @@ import (
 	"io/fs"
 	"net"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/pgdlq"
+	"github.com/parsec/parsec/internal/format1"
 	"github.com/parsec/parsec/test/testserver"
 )
 
@@ -23,7 +26,8 @@ func TestOpen(t *testing.T) {
 	t.Run("refused connections", db.refusedConnections)
 	t.Run("refused options", db.refusedOptions)
 	t.Run("MustExist", db.mustExist)
-	t.Run("outbox", db.outbox)
+	t.Run("format 1 outbox", db.format1Outbox)
+	t.Run("format 1 without CREATE", db.format1WithoutCreate)
 	t.Run("caller's pool", db.callersPool)
 }
 
@@ -81,11 +85,8 @@ func (db database) roleWithoutCreate(t *testing.T) {
 		}
 	}
 	store := open(t, asRole, schema)
-	outbox, err := store.Format1Outbox(t.Context())
-	check(t, err)
-	defer outbox.Close()
 	roundTrip(t, store)
-	roundTrip(t, outbox)
+	openBox(t, store).put(message("a", ""))
 }
 
 // roundTrip takes a record through every routine of an empty store.
@@ -96,7 +97,7 @@ func roundTrip(t *testing.T, store dlq.Store) {
 	check(t, err)
 	records, _, err := store.Scan(t.Context(), dlq.ScanRequest{Sink: sinkName, Limit: 9, MaxBytes: 99})
 	check(t, err)
-	grants := leaseNext(t, store, 9)
+	grants := leaseOldest(t, store, 9)
 	lost, err := store.Settle(t.Context(), dlq.SettleRequest{Sink: sinkName, Holder: "h", Changes: []dlq.Change{{Lineage: ids[0], Release: true}}})
 	check(t, err)
 	if len(entries) != 1 || len(records) != 1 || len(grants) != 1 || len(lost) != 0 {
@@ -127,7 +128,7 @@ func (db database) refusedSchemas(t *testing.T) {
 		{"CREATE TABLE %s.parsec_format (id int)", "is not Parsec's"},
 		{"CREATE TABLE %s.parsec_format (identity uuid, version int)", "is not Parsec's"},
 		{"CREATE TABLE %s.parsec_format AS SELECT 1 AS identity, 'one' AS version", "is not Parsec's"},
-		{"CREATE TABLE %s.parsec_format AS SELECT 1 AS identity, 2 AS version", "format version 2"},
+		{"CREATE TABLE %s.parsec_format AS SELECT 1 AS identity, 3 AS version", "format version 3"},
 		{"CREATE TABLE %s.parsec_format AS SELECT 1 AS identity, 1 AS version", "does not exist"},
 	} {
 		schema := db.schema(t)
@@ -141,10 +142,10 @@ func (db database) refusedSchemas(t *testing.T) {
 
 	schema := db.schema(t)
 	open(t, db.url, schema)
-	db.exec(t, "UPDATE "+schema+".parsec_format SET version = 2")
+	db.exec(t, "UPDATE "+schema+".parsec_format SET version = 3")
 	script, err := pgdlq.SQL(schema)
 	check(t, err)
-	if _, err := db.pool.Exec(t.Context(), script); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := db.pool.Exec(t.Context(), script); err == nil || !strings.Contains(err.Error(), "format version 3") {
 		t.Errorf("the printed SQL on a newer format gave %v", err)
 	}
 }
@@ -212,29 +213,51 @@ func (db database) mustExist(t *testing.T) {
 	wantCount(t, open(t, db.url, schema, pgdlq.MustExist()), 1)
 }
 
-func (db database) outbox(t *testing.T) {
-	for _, retention := range []dlq.Retention{{Capacity: 2}, {MaxLen: 2}} {
-		schema, application := db.schema(t), unique()
-		store := open(t, db.url+"&application_name="+application, schema, pgdlq.WithCapacity(retention.Capacity), pgdlq.WithMaxLen(retention.MaxLen))
-		outbox, err := store.Format1Outbox(t.Context())
-		check(t, err)
-		parent, err := store.Stat(t.Context(), "")
-		check(t, err)
-		check(t, store.Close())
+func (db database) format1Outbox(t *testing.T) {
+	schema, application := db.schema(t), unique()
+	store := open(t, db.url+"&application_name="+application, schema)
+	_, err := store.Format1Outbox(t.Context())
+	wantError(t, err, fs.ErrNotExist, "no Parsec store")
+	if db.number(t, "SELECT count(*) FROM pg_namespace WHERE nspname = $1", schema+"_outbox") != 0 {
+		t.Error("looking for the outbox created its schema")
+	}
 
-		add(t, outbox, 1)
-		stats, err := outbox.Stat(t.Context(), "")
-		check(t, err)
-		if stats.Identity == parent.Identity || stats.Retention != (dlq.Retention{Capacity: retention.Capacity}) {
-			t.Errorf("the outbox of %+v is %+v", parent, stats)
+	db.asFormat1(t, schema)
+	old, err := store.Format1Outbox(t.Context())
+	check(t, err)
+	check(t, store.Close())
+	ids := add(t, old, 3)
+	leaseOldest(t, old, 2)
+	db.exec(t, "UPDATE "+schema+"_outbox.lineages SET holder = NULL, due = now() + interval '2 hours' WHERE root = (SELECT min(key) FROM "+schema+"_outbox.records)")
+	due, err := old.Format1Due(t.Context(), sinkName, ids)
+	check(t, err)
+	for i := range due {
+		due[i].In = due[i].In.Round(time.Hour)
+	}
+	if want := []format1.Due{{In: 2 * time.Hour}, {Leased: true, In: time.Hour}, {}}; !slices.Equal(due, want) {
+		t.Errorf("the due times are %v, want %v", due, want)
+	}
+	if db.number(t, "SELECT version::bigint FROM "+schema+"_outbox.parsec_format") != 1 {
+		t.Error("the format 1 outbox was upgraded")
+	}
+	check(t, old.Close())
+	eventually(t, "the connections are closed", func() bool {
+		return db.number(t, "SELECT count(*) FROM pg_stat_activity WHERE application_name = $1", application) == 0
+	})
+}
+
+// A role that may not migrate records the format if it can, and works either way.
+func (db database) format1WithoutCreate(t *testing.T) {
+	for tables, want := range map[string]int64{"parsec_format, ": 2, "": 1} {
+		schema := db.schema(t)
+		role, asRole := db.role(t)
+		db.asFormat1(t, schema)
+		db.exec(t, "SET LOCAL search_path = "+schema+"; GRANT USAGE ON SCHEMA "+schema+" TO "+role+"; GRANT SELECT ON ALL TABLES IN SCHEMA "+schema+" TO "+role+
+			"; GRANT INSERT, UPDATE, DELETE ON "+tables+"sinks, records, lineages, receipts TO "+role)
+		roundTrip(t, open(t, asRole, schema))
+		if got := db.number(t, "SELECT version::bigint FROM "+schema+".parsec_format"); got != want {
+			t.Errorf("the format version is %d, want %d", got, want)
 		}
-		if db.rows(t, schema, "records") != 0 || db.rows(t, schema+"_outbox", "records") != 1 {
-			t.Error("the record is not in the outbox's schema alone")
-		}
-		check(t, outbox.Close())
-		eventually(t, "the connections are closed", func() bool {
-			return db.number(t, "SELECT count(*) FROM pg_stat_activity WHERE application_name = $1", application) == 0
-		})
 	}
 }
 

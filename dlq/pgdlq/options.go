@@ -1,6 +1,10 @@
 package pgdlq
 
-import "github.com/parsec/parsec/dlq"
+import (
+	"time"
+
+	"github.com/parsec/parsec/dlq"
+)
 
 // Option changes how a store is opened.
 type Option func(*settings)
@@ -21,6 +25,12 @@ func WithCapacity(n int64) Option {
 // error beside a capacity.
 func WithMaxLen(n int64) Option {
 	return func(s *settings) { s.retention.MaxLen = n }
+}
+
+// WithMaxAge makes a dlq.Queue on the store delete items once they are d old. The
+// default, 0, keeps them. In a URL it is max_age=30d.
+func WithMaxAge(d time.Duration) Option {
+	return func(s *settings) { s.retention.MaxAge = d }
 }
 
 // MustExist makes opening fail with dlq.ErrConfigInvalid, and create nothing,

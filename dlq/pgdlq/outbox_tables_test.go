@@ -53,10 +53,10 @@ func (db database) manyOutboxOpeners(t *testing.T) {
 
 // asFormat1 makes the DLQ and the format 1 outbox, with routines of no revision.
 func (db database) asFormat1(t *testing.T, schema string) {
-	old, err := open(t, db.url, schema).Format1Outbox(t.Context())
-	check(t, err)
-	check(t, old.Close())
-	db.exec(t, "COMMENT ON TABLE "+schema+".parsec_format IS NULL; COMMENT ON TABLE "+schema+"_outbox.parsec_format IS NULL")
+	for _, each := range []string{schema, schema + "_outbox"} {
+		open(t, db.url, each)
+		db.exec(t, "COMMENT ON TABLE "+each+".parsec_format IS NULL; UPDATE "+each+".parsec_format SET version = 1")
+	}
 }
 
 func (db database) outboxWithoutCreate(t *testing.T) {

@@ -27,6 +27,8 @@ var (
 	inspectSQL string
 	//go:embed sql/format.sql
 	formatSQL string
+	//go:embed sql/setversion.sql
+	setVersionSQL string
 )
 
 // format is what a schema records of the store in it. It is zero if there is none.
@@ -47,11 +49,7 @@ func (s *Store) prepare(ctx context.Context, mustExist bool) error {
 		return errcode.ConfigInvalid.Errorf("%w at %s; check the database and the schema", errcode.NoStore, s.location)
 	}
 	if !found.isCurrent(s.layout) {
-		// Every revision of the DLQ's routines takes the same calls, so a role
-		// that may not replace them uses those that are there.
-		if migrated, err := s.migrate(ctx); err == nil {
-			found = migrated
-		} else if found.version < s.version || !mayNotMigrate(err) {
+		if found, err = s.upgrade(ctx, found); err != nil {
 			return err
 		}
 	}
@@ -64,6 +62,24 @@ func (s *Store) prepare(ctx context.Context, mustExist bool) error {
 		return errcode.ConfigInvalid.Errorf("%s: %s", s.location, strings.Join(reasons, "; "))
 	}
 	return nil
+}
+
+// upgrade creates or migrates the DLQ. Every format so far has the same tables, and
+// routines that take the same calls, so a role that may not migrate uses what is there.
+func (s *Store) upgrade(ctx context.Context, found format) (format, error) {
+	migrated, err := s.migrate(ctx)
+	if found.version == 0 || !mayNotMigrate(err) {
+		return migrated, err
+	}
+	if found.version == s.version {
+		return found, nil
+	}
+	// It may still be able to record the version, so that the earlier release refuses the store.
+	err = s.query(ctx, "record the format version", s.expand(setVersionSQL), nil, func(pgx.Rows, *pgtype.Map) error { return nil })
+	if mayNotMigrate(err) {
+		err = nil
+	}
+	return found, err
 }
 
 func (s *client) findFormat(ctx context.Context) (format, error) {

@@ -36,7 +36,7 @@ func SQL(schemaName string) (string, error) {
 		"-- GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA " + both + " TO app;\n" +
 		"-- A role that only enqueues needs USAGE on the second schema, and:\n" +
 		"--   GRANT EXECUTE ON FUNCTION " + s.outbox().quoted() + ".enqueue, " + s.outbox().quoted() + ".enqueue_bytes TO app;\n"
-	for _, each := range []layout{dlqLayout(s), outboxLayout(s.outbox()), dlqLayout(s.outbox())} {
+	for _, each := range []layout{dlqLayout(s), outboxLayout(s.outbox())} {
 		migration, err := each.migration()
 		if err != nil {
 			return "", err

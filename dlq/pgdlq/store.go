@@ -39,7 +39,7 @@ func New(ctx context.Context, pgxPool *pgxpool.Pool, opts ...Option) (*Store, er
 
 // OpenURL is New on a pool of the store's own, from a postgres:// or
 // postgresql:// URL. Beside the connection options of libpq and pgx, the URL may
-// have schema, capacity and max_len, which opts override.
+// have schema, capacity, max_len and max_age, which opts override.
 func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	config, set, err := parseURL(url)
 	if err != nil {
@@ -53,18 +53,6 @@ func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 		return nil, err
 	}
 	return open(ctx, own, set)
-}
-
-// Format1Outbox opens the outbox of format 1, which is a second store in the
-// schema "<schema>_outbox", and creates it if it is missing. It has this store's
-// capacity and never trims. The two share their connections, and either may be
-// closed first.
-func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
-	name, err := s.outboxSchema()
-	if err != nil {
-		return nil, err
-	}
-	return open(ctx, s.pool, settings{schema: name, admitReadOnly: s.admitReadOnly, retention: dlq.Retention{Capacity: s.retention.Capacity}})
 }
 
 func (s *Store) outboxSchema() (schema, error) {

@@ -36,7 +36,7 @@ func (db database) noRowsLeft(t *testing.T) {
 	}
 	first := add(t, store, 10)
 	wantLineages(0)
-	leaseNext(t, store, 10)
+	leaseOldest(t, store, 10)
 	again := batch(2, nil)
 	again.Holder, again.Records[0].Lineage, again.Records[1].Lineage = "h", first[0], first[1]
 	later, err := store.Add(t.Context(), again)
@@ -48,7 +48,7 @@ func (db database) noRowsLeft(t *testing.T) {
 	wantLineages(1)
 	add(t, store, 2)
 	wantLineages(0)
-	check(t, store.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: roots(leaseNext(t, store, 10))}))
+	check(t, store.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: roots(leaseOldest(t, store, 10))}))
 	wantLineages(0)
 	if n := db.rows(t, schema, "records"); n != 0 {
 		t.Errorf("%d records are left", n)
@@ -78,14 +78,7 @@ func (db database) clockStepsBack(t *testing.T) {
 	schema := db.schema(t)
 	store := open(t, db.url, schema)
 	ids := add(t, store, 1)
-	leaseNext(t, store, 1)
-	db.exec(t, "UPDATE "+schema+".sinks SET last_key = last_key + 86400e6, due_floor = now() + interval '1 day'")
-
-	_, err := store.Settle(t.Context(), dlq.SettleRequest{Sink: sinkName, Holder: "h", Changes: []dlq.Change{{Lineage: ids[0], Release: true}}})
-	check(t, err)
-	if len(leaseNext(t, store, 1)) != 1 {
-		t.Error("a released lineage is not due")
-	}
+	db.exec(t, "UPDATE "+schema+".sinks SET last_key = last_key + 86400e6")
 	if next := add(t, store, 1)[0]; next.MS < ids[0].MS+86400e3 {
 		t.Errorf("id %v went back with the clock", next)
 	}
@@ -207,7 +200,7 @@ func (db database) plans(t *testing.T) {
 			check(t, err)
 			_, err = store.Settle(t.Context(), dlq.SettleRequest{Sink: sinkName, Holder: "h", Changes: []dlq.Change{{Lineage: ids[0], Release: true}}})
 			check(t, err)
-			leaseNext(t, store, 5)
+			leaseOldest(t, store, 5)
 			_, err = store.Get(t.Context(), ids)
 			check(t, err)
 			for _, reverse := range []bool{false, true} {
@@ -220,7 +213,7 @@ func (db database) plans(t *testing.T) {
 		}
 		if analyze {
 			ids := add(t, store, 1)
-			leaseNext(t, store, 1)
+			leaseOldest(t, store, 1)
 			db.exec(t, "ANALYZE "+schema+".sinks, "+schema+".records, "+schema+".lineages")
 			check(t, store.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, IDs: ids}))
 		}
@@ -228,8 +221,8 @@ func (db database) plans(t *testing.T) {
 		for range 2 {
 			add(t, store, 1000)
 		}
-		check(t, store.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: roots(leaseNext(t, store, 1000))}))
-		leaseNext(t, store, 1000)
+		check(t, store.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: roots(leaseOldest(t, store, 1000))}))
+		leaseOldest(t, store, 1000)
 
 		read := func() int64 {
 			own.exec(t, "SELECT pg_stat_force_next_flush()")

@@ -63,7 +63,7 @@ func splitOptions(query string) (own url.Values, driver []string, err error) {
 			return nil, nil, errcode.ConfigInvalid.Errorf("an option of the Postgres URL has no value; write name=value, and & in a value as %%26")
 		}
 		switch name {
-		case "schema", "capacity", "max_len":
+		case "schema", "capacity", "max_len", "max_age":
 			if value, err = url.PathUnescape(value); err != nil {
 				return nil, nil, errcode.ConfigInvalid.Errorf("URL option %s: %w", name, err)
 			}
@@ -77,7 +77,7 @@ func splitOptions(query string) (own url.Values, driver []string, err error) {
 			"pool_max_conn_lifetime_jitter", "pool_max_conn_idle_time", "pool_health_check_period", "pool_ping_timeout":
 			driver = append(driver, pair)
 		default:
-			return nil, nil, errcode.ConfigInvalid.Errorf("unknown Postgres URL option %.64q; use schema, capacity, max_len or a connection option such as sslmode", name)
+			return nil, nil, errcode.ConfigInvalid.Errorf("unknown Postgres URL option %.64q; use schema, capacity, max_len, max_age or a connection option such as sslmode", name)
 		}
 	}
 	return own, driver, nil

@@ -98,7 +98,9 @@ func (s *Store) addArgs(req dlq.AddRequest) ([]arg, error) {
 func (s *Store) Remove(ctx context.Context, req dlq.RemoveRequest) error {
 	sinks, keys := idArgs(req.IDs)
 	rootSinks, roots := idArgs(req.Lineages)
-	return s.query(ctx, "remove records", "CALL "+s.schema.quoted()+".remove_records($1,$2,$3,$4,$5)",
-		[]arg{{pgtype.TextOID, req.Sink}, sinks, keys, rootSinks, roots},
-		func(pgx.Rows, *pgtype.Map) error { return nil })
+	call, args := "remove_records($1,$2,$3,$4,$5)", []arg{{pgtype.TextOID, req.Sink}, sinks, keys, rootSinks, roots}
+	if req.Trim {
+		call, args = "trim_records($1,$2,$3)", args[:3]
+	}
+	return s.query(ctx, "remove records", "CALL "+s.schema.quoted()+"."+call, args, func(pgx.Rows, *pgtype.Map) error { return nil })
 }

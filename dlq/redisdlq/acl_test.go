@@ -56,19 +56,16 @@ func TestACLInTheManual(t *testing.T) {
 
 func useEverything(t *testing.T, url string) {
 	s := open(t, url)
-	old, err := s.Format1Outbox(t.Context())
-	check(t, err)
-	defer old.Close()
-	for _, s := range []dlq.Store{s, old} {
-		ids := add(t, s, request(2, 1))
-		failReplay(t, s, ids[0])
-		stats, err := s.Stat(t.Context(), "")
-		if err != nil || strings.Contains(fmt.Sprint(stats), "hunter2") {
-			t.Errorf("Stat = %v, %v", stats, err)
-		}
-		check(t, s.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: ids[:1]}))
-		wantLog(t, s, ids[1])
+	ids := add(t, s, request(2, 1))
+	failReplay(t, s, ids[0])
+	stats, err := s.Stat(t.Context(), "")
+	if err != nil || strings.Contains(fmt.Sprint(stats), "hunter2") {
+		t.Errorf("Stat = %v, %v", stats, err)
 	}
+	_, err = s.Format1Due(t.Context(), sinkName, ids)
+	check(t, err)
+	check(t, s.Remove(t.Context(), dlq.RemoveRequest{Sink: sinkName, Lineages: ids[:1]}))
+	wantLog(t, s, ids[1])
 	o := openOutbox(t, url+"&wait_replicas=0")
 	settle(t, o, removal(fill(t, o)[:9]...))
 	view(t, o)

@@ -88,27 +88,15 @@ func BenchmarkScan(b *testing.B) {
 // BenchmarkDrain times a record's whole stay: Add, Lease and Remove, in batches of 100.
 func BenchmarkDrain(b *testing.B) {
 	s, ctx := open(b, testserver.OwnRedis(b).URL), context.Background()
-	for _, way := range []string{"ids", "next"} {
-		b.Run(way, func(b *testing.B) {
-			req := request(100, 320)
-			add(b, s, req)
-			for b.Loop() {
-				req.Key.Seq++
-				lease := dlq.LeaseRequest{Sink: sinkName, Holder: "ada", TTL: time.Hour, IDs: add(b, s, req)}
-				if way == "next" {
-					lease.IDs, lease.Next, lease.MaxBytes = nil, 100, plenty
-				}
-				grants, err := s.Lease(ctx, lease)
-				if len(grants) != 100 {
-					b.Fatalf("leased %d records: %v", len(grants), err)
-				}
-				removal := dlq.RemoveRequest{Sink: sinkName}
-				for _, g := range grants {
-					removal.Lineages = append(removal.Lineages, g.ID)
-				}
-				check(b, s.Remove(ctx, removal))
-			}
-			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(100*b.N), "ns/record")
-		})
+	req := request(100, 320)
+	add(b, s, req)
+	for b.Loop() {
+		req.Key.Seq++
+		ids := add(b, s, req)
+		if grants, err := s.Lease(ctx, dlq.LeaseRequest{Sink: sinkName, Holder: "ada", TTL: time.Hour, IDs: ids}); len(grants) != 100 {
+			b.Fatalf("leased %d records: %v", len(grants), err)
+		}
+		check(b, s.Remove(ctx, dlq.RemoveRequest{Sink: sinkName, Lineages: ids}))
 	}
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(100*b.N), "ns/record")
 }

@@ -147,7 +147,7 @@ func describe(g *dlq.Grant, extra []any) {
 			}
 		}
 	}
-	g.Expired, g.Busy = int(integer(extra[3])), integer(extra[4]) == 1
+	g.Busy = integer(extra[3]) == 1
 }
 
 // appendRecords appends a reply to XRANGE, but for ids that do not fit a dlq.ID.

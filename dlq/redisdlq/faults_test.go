@@ -24,7 +24,7 @@ func TestOutOfMemory(t *testing.T) {
 	wantError(t, err, dlq.ErrOverflow, "maxmemory")
 	wantLog(t, s, add(t, s, first)...)
 	replay := failReplay(t, s, ids[0])
-	grants, err := s.Lease(ctx, dlq.LeaseRequest{Sink: sinkName, Holder: "bob", TTL: time.Hour, Next: 9, MaxBytes: plenty})
+	grants, err := s.Lease(ctx, dlq.LeaseRequest{Sink: sinkName, Holder: "bob", TTL: time.Hour, IDs: ids[1:]})
 	if len(grants) != 2 {
 		t.Errorf("Lease gave %d grants: %v", len(grants), err)
 	}

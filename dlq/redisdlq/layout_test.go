@@ -100,7 +100,7 @@ func testXDEL(t *testing.T, url string, admin redis.UniversalClient) {
 	_, err = s.Settle(ctx, dlq.SettleRequest{Sink: sinkName, Holder: "ada", Changes: []dlq.Change{{Lineage: ids[0], Release: true}}})
 	check(t, err)
 	check(t, admin.XDel(ctx, stream, ids[0].String()).Err())
-	grants, err := s.Lease(ctx, dlq.LeaseRequest{Sink: sinkName, Holder: "bob", TTL: time.Hour, Next: 1, MaxBytes: 1})
+	grants, err := s.Lease(ctx, dlq.LeaseRequest{Sink: sinkName, Holder: "bob", TTL: time.Hour, IDs: ids})
 	if err != nil || len(grants) != 1 || grants[0].ID != ids[2] {
 		t.Errorf("Lease past deleted entries gave %d grants: %v", len(grants), err)
 	}
@@ -126,26 +126,15 @@ func testForeignEntries(t *testing.T, url string, admin redis.UniversalClient) {
 	ids = append(ids, add(t, s, request(2, 1))...)
 	wantLog(t, open(t, url), ids...)
 
-	grants, err := s.Lease(ctx, dlq.LeaseRequest{Sink: sinkName, Holder: "ada", TTL: time.Hour, Next: 9, MaxBytes: plenty})
+	entries, err := s.Get(ctx, ids)
 	check(t, err)
-	for _, g := range grants[1:5] {
+	for _, g := range entries[1:5] {
 		if !g.At.IsZero() || g.Sink != sinkName || !bytes.Contains(g.Data, []byte("junk")) {
 			t.Errorf("a foreign entry came back as %+v", g)
 		}
 	}
 	check(t, s.Remove(ctx, dlq.RemoveRequest{Sink: sinkName, IDs: foreign}))
 	wantLog(t, s, ids[0], ids[5], ids[6])
-
-	// Leasing one must not hide the records of a stream that is deleted and begun again.
-	next := dlq.LeaseRequest{Sink: sinkName, Holder: "ada", TTL: time.Hour, Next: 9, MaxBytes: plenty}
-	check(t, admin.XAdd(ctx, &redis.XAddArgs{Stream: stream, ID: dlq.ID{MS: 2 * ids[0].MS}.String(), Values: []any{"colour", "junk"}}).Err())
-	_, err = s.Lease(ctx, next)
-	check(t, err)
-	check(t, admin.Del(ctx, stream).Err())
-	ids = add(t, s, request(1, 1))
-	if grants, err = s.Lease(ctx, next); err != nil || len(grants) != 1 || grants[0].ID != ids[0] {
-		t.Errorf("the new record %s was leased as %v, %v", ids[0], grants, err)
-	}
 }
 
 func testDeletedKeys(t *testing.T, url string, admin redis.UniversalClient) {

@@ -12,19 +12,11 @@ func (s *Store) Lease(ctx context.Context, req dlq.LeaseRequest) ([]dlq.Grant, e
 	if err := s.ready(ctx); err != nil {
 		return nil, err
 	}
-	script, args := s.scripts.lease, appendIDs([]any{req.Holder, req.TTL.Microseconds()}, req.IDs)
-	if len(req.IDs) == 0 {
-		script, args = s.scripts.next, append(args, req.Next, req.MaxBytes)
+	reply, err := s.conn.do(ctx, s.scripts.lease.call(ctx, s.keys(req.Sink), appendIDs([]any{req.Holder, req.TTL.Microseconds()}, req.IDs)...))
+	if err != nil {
+		return nil, s.failed(ctx, fmt.Sprintf("leasing items of sink %q", req.Sink), err)
 	}
-	for {
-		reply, err := s.conn.do(ctx, script.call(ctx, s.keys(req.Sink), args...))
-		if err != nil {
-			return nil, s.failed(ctx, fmt.Sprintf("leasing items of sink %q", req.Sink), err)
-		}
-		if _, unfinished := reply.(int64); !unfinished {
-			return readGrants(req.Sink, reply), nil
-		}
-	}
+	return readGrants(req.Sink, reply), nil
 }
 
 // Settle implements [dlq.Store]. It waits for replicas unless it only renews leases.
@@ -60,7 +52,7 @@ func (s *Store) Remove(ctx context.Context, req dlq.RemoveRequest) error {
 		return err
 	}
 	keys, remove := s.keys(req.Sink), s.scripts.remove
-	line := append(remove.head(keys, 1+len(req.IDs)+len(req.Lineages)), len(req.IDs))
+	line := append(remove.head(keys, 2+len(req.IDs)+len(req.Lineages)), req.Trim, len(req.IDs))
 	line = appendIDs(appendIDs(line, req.IDs), req.Lineages)
 	if _, err := s.conn.write(ctx, keys[streamKey], remove.callWith(ctx, line)); err != nil {
 		return s.failed(ctx, fmt.Sprintf("removing items of sink %q", req.Sink), err)

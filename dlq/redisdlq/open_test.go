@@ -1,18 +1,21 @@
 package redisdlq_test
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/url"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/redisdlq"
+	"github.com/parsec/parsec/internal/format1"
 	"github.com/parsec/parsec/test/testserver"
 )
 
@@ -31,7 +34,7 @@ func TestRefusalsNameTheCauseAndTouchNothing(t *testing.T) {
 	admin := connect(t, base)
 	add(t, open(t, base+"?prefix=clash"), request(1, 1))
 	for _, command := range [][]any{
-		{"hset", "newer:@store", "format", "2"},
+		{"hset", "newer:@store", "format", "3"},
 		{"set", "text:@store", "x"},
 		{"hset", "foreign:@store", "colour", "red"},
 		{"set", "{clash:orders}:@due", "x"},
@@ -56,7 +59,7 @@ func TestRefusalsNameTheCauseAndTouchNothing(t *testing.T) {
 		base + "?wait_replicas=1&wait_timeout=0s": "1ms or more",
 		base + "?wait_replicas=1&wait_timeout=1m": "read_timeout",
 		base + "?allow_eviction=perhaps":          "true or false",
-		base + "?prefix=newer":                    `format version "2"`,
+		base + "?prefix=newer":                    `format version "3"`,
 		base + "?prefix=text":                     "text:@store is of the wrong type",
 		base + "?prefix=foreign":                  "another program",
 		base + "?prefix=clash":                    "{clash:orders}:@due holds a string",
@@ -174,30 +177,42 @@ func TestSixteenOpenersAtOnce(t *testing.T) {
 	}
 }
 
-func TestFormat1Outbox(t *testing.T) {
+func TestFormat1(t *testing.T) {
 	t.Parallel()
-	server := testserver.OwnRedis(t)
-	for query, want := range map[string]int64{"prefix=a": dlq.DefaultCapacity, "prefix=b&max_len=5": dlq.DefaultCapacity, "prefix=c&capacity=5": 5} {
-		s := open(t, server.URL+"?"+query)
-		outbox, err := s.Format1Outbox(t.Context())
-		check(t, err)
-		req := request(1, 1)
-		req.Sink = "outbox"
-		add(t, s, req)
-		ids := add(t, outbox, request(2, 1))
-		wantLog(t, s)
-		parent, err := s.Stat(t.Context(), "")
-		check(t, err)
-		check(t, s.Close())
-
-		wantLog(t, outbox, ids...)
-		stats, err := outbox.Stat(t.Context(), "")
-		if err != nil || stats.Retention != (dlq.Retention{Capacity: want}) || stats.Identity == parent.Identity || len(stats.Sinks) != 1 {
-			t.Errorf("with %s the outbox has %+v, %v", query, stats, err)
-		}
-		check(t, outbox.Close())
+	server, ctx := testserver.OwnRedis(t), t.Context()
+	admin := connect(t, server.URL)
+	_, err := open(t, server.URL+"?prefix=a").Format1Outbox(ctx)
+	if n := admin.Exists(ctx, "a:outbox:@store").Val(); !errors.Is(err, fs.ErrNotExist) || n != 0 {
+		t.Errorf("looking for an outbox that is not there gave %v, and made %d keys", err, n)
 	}
 
+	ids := add(t, open(t, server.URL+"?prefix=a:outbox"), request(3, 1))
+	check(t, admin.HSet(ctx, "a:@store", "format", "1").Err())
+	check(t, admin.HSet(ctx, "a:outbox:@store", "format", "1").Err())
+	check(t, admin.ZAdd(ctx, "{a:outbox:"+sinkName+"}:@due", redis.Z{Member: ids[0].String(), Score: float64(time.Now().Add(2 * time.Hour).UnixMicro())}).Err())
+	s := open(t, server.URL+"?prefix=a")
+	old, err := s.Format1Outbox(ctx)
+	check(t, err)
+	defer old.Close()
+	check(t, s.Close())
+	_, err = old.Lease(ctx, dlq.LeaseRequest{Sink: sinkName, Holder: "ada", TTL: time.Hour, IDs: ids[1:2]})
+	check(t, err)
+	due, err := old.Format1Due(ctx, sinkName, ids)
+	check(t, err)
+	for i := range due {
+		due[i].In = due[i].In.Round(time.Hour)
+	}
+	if want := []format1.Due{{In: 2 * time.Hour}, {Leased: true, In: time.Hour}, {}}; !slices.Equal(due, want) {
+		t.Errorf("the due times are %v, want %v", due, want)
+	}
+	if got := admin.HGet(ctx, "a:@store", "format").Val() + admin.HGet(ctx, "a:outbox:@store", "format").Val(); got != "21" {
+		t.Errorf("the formats of the store and of its old outbox are %s, want 2 and 1", got)
+	}
+}
+
+func TestCloseLeavesTheCallersClientAlone(t *testing.T) {
+	t.Parallel()
+	server := testserver.OwnRedis(t)
 	client := connect(t, server.URL)
 	s, err := redisdlq.New(t.Context(), client)
 	check(t, err)

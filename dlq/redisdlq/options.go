@@ -43,6 +43,12 @@ func WithMaxLen(n int64) Option {
 	return func(c *config) { c.retention.MaxLen = n }
 }
 
+// WithMaxAge makes a dlq.Queue on the store delete items once they are d old. The
+// default, 0, keeps them. In a URL it is max_age=30d.
+func WithMaxAge(d time.Duration) Option {
+	return func(c *config) { c.retention.MaxAge = d }
+}
+
 // WithPrefix puts each sink's stream at "<prefix>:<sink>". The default is
 // "parsec:dlq", and a colon at the end makes no difference. A prefix with a hash
 // tag keeps the whole store in one Cluster slot. In a URL it is prefix=text.
@@ -114,7 +120,7 @@ func urlOptions(query url.Values) ([]Option, error) {
 			want = "true or false"
 			c.allowEviction, err = strconv.ParseBool(value)
 		default:
-			return nil, errcode.ConfigInvalid.Errorf("a Redis store has no option %.64q; it takes prefix, capacity, max_len, wait_replicas, "+
+			return nil, errcode.ConfigInvalid.Errorf("a Redis store has no option %.64q; it takes prefix, capacity, max_len, max_age, wait_replicas, "+
 				"wait_timeout, allow_eviction, and the connection options in docs/store-redis.md", name)
 		}
 		if err != nil || len(query[name]) > 1 {

@@ -16,8 +16,9 @@ import (
 	"github.com/parsec/parsec/internal/errcode"
 )
 
-// formatVersion is that of the keys and entries which this package writes.
-const formatVersion = "1"
+// formatVersion is that of the keys and entries which this package writes. It also
+// reads format 1, and lua/register.lua marks such a store as this format.
+const formatVersion = "2"
 
 // The n of an id is its sink's number followed by three digits of sequence.
 const (
@@ -89,7 +90,7 @@ func (s *Store) loadRegistry(ctx context.Context) (map[string]string, error) {
 		return nil, err
 	}
 	fields := read.Val()
-	if format := fields["format"]; format != "" && format != formatVersion {
+	if format := fields["format"]; format != "" && format != "1" && format != formatVersion {
 		return nil, errcode.ConfigInvalid.Errorf("the store has format version %.20q, newer than this Parsec's %s; upgrade Parsec", format, formatVersion)
 	}
 	s.registry.identify(fields["identity"])

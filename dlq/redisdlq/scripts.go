@@ -50,7 +50,7 @@ type script struct{ source, hash string }
 func build(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
 
 type scripts struct {
-	addPlain, add, addAlways, get, small, plan, lease, next, settle, remove, stat, register *script
+	addPlain, add, addAlways, get, small, plan, lease, settle, remove, stat, register, format1Due *script
 }
 
 func newScripts() scripts {
@@ -58,18 +58,18 @@ func newScripts() scripts {
 	library := common + join("lineage")
 	return scripts{
 		// Redis defines a script's functions anew on each call, which a lone writer would notice.
-		addPlain:  build(writes + join("keys add")),
-		add:       build(writes + library + join("bookkeeping add")),
-		addAlways: build(writesAlways + library + join("bookkeeping add")),
-		get:       build(reads + library + join("get")),
-		small:     build(reads + join("keys small")),
-		plan:      build(reads + common + join("small plan")),
-		lease:     build(writesAlways + library + join("lease")),
-		next:      build(writesAlways + library + join("next")),
-		settle:    build(writesAlways + library + join("settle")),
-		remove:    build(writesAlways + library + join("remove")),
-		stat:      build(common + join("stat")),
-		register:  build(writesAlways + join("register")),
+		addPlain:   build(writes + join("keys add")),
+		add:        build(writes + library + join("bookkeeping add")),
+		addAlways:  build(writesAlways + library + join("bookkeeping add")),
+		get:        build(reads + library + join("get")),
+		small:      build(reads + join("keys small")),
+		plan:       build(reads + common + join("small plan")),
+		lease:      build(writesAlways + library + join("lease")),
+		settle:     build(writesAlways + library + join("settle")),
+		remove:     build(writesAlways + library + join("remove")),
+		stat:       build(common + join("stat")),
+		register:   build(writesAlways + join("register")),
+		format1Due: build(reads + common + join("format1due")),
 	}
 }
 

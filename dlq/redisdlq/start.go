@@ -33,14 +33,16 @@ func (s *Store) start(ctx context.Context) error {
 	switch {
 	case err != nil:
 		return err
-	case len(registered) > 0:
-		return s.checkTypes(ctx)
-	case s.config.mustExist:
+	case len(registered) == 0 && s.config.mustExist:
 		return errcode.ConfigInvalid.Errorf("%w there yet; check the address, the database number and the prefix", errcode.NoStore)
 	}
-	// The first sink to register waits for replicas, so opening need not.
-	key := s.registry.key
-	if _, err := s.conn.do(ctx, s.scripts.register.call(ctx, []string{key}, formatVersion, s.registry.identify(""), "")); err != nil {
+	if err := s.checkTypes(ctx); err != nil || registered["format"] == formatVersion {
+		return err
+	}
+	// This creates the store, or marks one of format 1 so that the earlier release
+	// refuses it. The first sink to register waits for replicas, so opening need not.
+	_, err = s.conn.do(ctx, s.scripts.register.call(ctx, []string{s.registry.key}, formatVersion, s.registry.identify(""), ""))
+	if err != nil && !s.config.mustExist { // which admits a server that takes no writes
 		return err
 	}
 	_, err = s.loadRegistry(ctx) // another opener's identity may have won

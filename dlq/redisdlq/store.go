@@ -69,28 +69,16 @@ func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 	return open(ctx, conn, c)
 }
 
-// Format1Outbox opens the sibling store under the prefix "<prefix>:outbox", creating it
-// if it is missing. It shares the client, waits for the same replicas, and never
-// trims. Either store may be closed first.
-func (s *Store) Format1Outbox(ctx context.Context) (*Store, error) {
-	if err := s.ready(ctx); err != nil {
-		return nil, err
-	}
-	c := s.config
-	c.prefix += ":outbox"
-	c.mustExist = false
-	if c.retention.MaxLen > 0 {
-		c.retention = dlq.Retention{Capacity: dlq.DefaultCapacity}
-	}
-	return open(ctx, s.conn, c)
-}
-
-func open(ctx context.Context, conn *conn, c config) (*Store, error) {
-	s := &Store{
+func newStore(conn *conn, c config) *Store {
+	return &Store{
 		handle:   newHandle(conn, c),
 		scripts:  newScripts(),
 		registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}},
 	}
+}
+
+func open(ctx context.Context, conn *conn, c config) (*Store, error) {
+	s := newStore(conn, c)
 	if err := s.start(ctx); err != nil {
 		return nil, errors.Join(s.failed(ctx, "opening the store", err), s.Close())
 	}

@@ -8,39 +8,23 @@ import (
 )
 
 // wanted returns the records that a request asks for.
-func (s *state) wanted(req dlq.LeaseRequest, now time.Time) (records []*dlq.Record) {
+func (s *state) wanted(req dlq.LeaseRequest) (records []*dlq.Record) {
 	for _, id := range req.IDs {
 		if r := s.records[id]; r != nil && r.Sink == req.Sink {
 			records = append(records, r)
-		}
-	}
-	// Going in id order also keeps new records from holding back older ones.
-	size := 0
-	for _, id := range s.log(req.Sink) {
-		if len(records) >= req.Next || size >= req.MaxBytes {
-			break
-		}
-		r := s.records[id]
-		if l := s.lineages[r.Root()]; l.members[0] == id && !l.until.After(now) {
-			records, size = append(records, r), size+len(r.Data)
 		}
 	}
 	return records
 }
 
 func (s *state) lease(req dlq.LeaseRequest, now time.Time) (grants []dlq.Grant) {
-	for _, r := range s.wanted(req, now) {
+	for _, r := range s.wanted(req) {
 		l := s.lineages[r.Root()]
-		// Asking by id for one's own lease renews it. Any other ask is a contest.
-		contested := l.holder != "" && (l.holder != req.Holder || req.Next > 0)
-		busy := contested && l.until.After(now)
+		busy := l.holder != "" && l.holder != req.Holder && l.until.After(now)
 		if !busy {
-			if contested {
-				l.expired++
-			}
 			l.holder, l.until = req.Holder, now.Add(req.TTL)
 		}
-		grants = append(grants, dlq.Grant{Entry: s.entry(r), Busy: busy, Expired: l.expired})
+		grants = append(grants, dlq.Grant{Entry: s.entry(r), Busy: busy})
 	}
 	return grants
 }
@@ -54,7 +38,7 @@ func (s *state) settle(req dlq.SettleRequest, now time.Time) (lost []dlq.ID) {
 		}
 		l.until = now.Add(c.For)
 		if c.Release {
-			l.holder, l.expired = "", 0
+			l.holder = ""
 		}
 		if len(c.Note) > 0 {
 			l.note = bytes.Clone(c.Note)

@@ -47,8 +47,7 @@ type lineage struct {
 	sink    string
 	members []dlq.ID
 	holder  string    // empty unless leased
-	until   time.Time // the lease's end or, with no holder, the not-before time
-	expired int
+	until   time.Time // the lease's end
 	note    []byte
 }
 
@@ -148,7 +147,9 @@ func (s *state) remove(req dlq.RemoveRequest) {
 	}
 	for _, id := range ids {
 		if r := s.records[id]; r != nil && r.Sink == req.Sink {
-			s.delete(r)
+			if s.delete(r); req.Trim {
+				s.queues[req.Sink].trimmed++
+			}
 		}
 	}
 }

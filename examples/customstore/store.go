@@ -3,8 +3,8 @@
 // which it plays back when it is opened.
 //
 // It is durable and passes the conformance suite. To stay short it never
-// compacts the journal, needs free disk space even to remove a record, and finds
-// due lineages by walking the log. A store for long queues must do better.
+// compacts the journal, and needs free disk space even to remove a record. A store
+// for long queues must do better.
 package customstore
 
 import (
@@ -69,9 +69,6 @@ func (s *Store) write(ctx context.Context, c change) (result, error) {
 	}
 	defer s.unlock()
 	c.At, c.Retention = time.Now().UTC(), s.about.Retention
-	if c.Lease != nil && len(s.state.wanted(*c.Lease, c.At)) == 0 {
-		return result{}, nil // idle workers must not fill the journal
-	}
 	if err := s.journal.append(c); err != nil {
 		return result{}, err
 	}

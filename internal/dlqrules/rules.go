@@ -34,43 +34,27 @@ func (id ID) isZero() bool { return id == ID{} }
 type Lease struct {
 	// Holder is empty once the lineage is released.
 	Holder string
-	// Until is when the lease runs out or, once released, the not-before time.
+	// Until is when the lease runs out.
 	Until time.Duration
-	// Expired counts the takeovers since the last release.
-	Expired int
 }
 
 // Take gives holder the lease, or renews it. It changes nothing and returns
 // false if another's lease is still running.
 func (l *Lease) Take(holder string, now, ttl time.Duration) bool {
-	switch {
-	case l.Holder == holder:
-		l.Until = after(now, ttl)
-	case l.Holder != "" && l.Until > now:
+	if l.Holder != "" && l.Holder != holder && l.Until > now {
 		return false
-	default:
-		l.TakeDue(holder, now, ttl)
-	}
-	return true
-}
-
-// TakeDue gives holder a lineage that is free. A lease that ran out counts as
-// taken over, even if it was holder's own.
-func (l *Lease) TakeDue(holder string, now, ttl time.Duration) {
-	if l.Holder != "" {
-		l.Expired++
 	}
 	l.Holder, l.Until = holder, after(now, ttl)
+	return true
 }
 
 // HeldBy reports whether the lease is holder's, run out or not.
 func (l *Lease) HeldBy(holder string) bool { return holder != "" && l.Holder == holder }
 
-// Settle renews the lease for d, or releases it with d as the wait.
+// Settle releases the lease, or renews it for d.
 func (l *Lease) Settle(release bool, now, d time.Duration) {
-	l.Until = after(now, d)
-	if release {
-		l.Holder, l.Expired = "", 0
+	if l.Until = after(now, d); release {
+		*l = Lease{}
 	}
 }
 

@@ -38,8 +38,6 @@ if ARGV[4] ~= '0' then last = math.min(last, ARGV[4] - length) end
 if ARGV[8] ~= '' then lineages, families, refused = admit(ARGV[8], last, ARGV[6]) end
 local count = refused and last - #refused or last
 if count <= 0 then return '' end
--- In a stream that was deleted, new ids may lie below the cursor.
-if length == 0 then call('HDEL', meta, 'cursor') end
 
 local function first_id(after, ms, lowest, count)
   local last_ms, last_n = string.match(after, '(%d+)-(%d+)')

@@ -12,7 +12,7 @@ local function admit(names, last, holder)
       if families[root] == nil then
         local ids, _, gone = living(root)
         bulk('HDEL', roots, gone)
-        families[root] = (holder == '' or #ids > 0 and parse_lease(call('HGET', leases, root)) == holder) and ids
+        families[root] = (holder == '' or #ids > 0 and holder_of(call('HGET', leases, root)) == holder) and ids
       end
       lineages[i] = families[root] and root
       if not lineages[i] then refused[#refused + 1] = i end
@@ -41,7 +41,7 @@ end
 -- unless nothing is kept about any record.
 local function at_risk(count)
   local ids, after = {}, '0-0'
-  if call('EXISTS', large, due, members) == 0 then return ids end
+  if call('EXISTS', large, due, notes, members) == 0 then return ids end
   while after and #ids < count do
     local entries
     entries, after = page(after, math.min(count - #ids, 1000), 2 ^ 24)

@@ -2,7 +2,7 @@
 -- which records exist, since a person may XDEL one.
 --
 -- An entry is {id, fields}, as XRANGE gives it. In a reply it has a third part
--- if any of these is set: {lineage, note, members, leases that ran out, busy}.
+-- if any of these is set: {lineage, note, members, busy}.
 
 local function read(id)
   return call('XRANGE', stream, id, id)[1]
@@ -58,7 +58,7 @@ local function distinct(lineages)
 end
 
 local function extra(entry)
-  entry[3] = entry[3] or {'', '', '', 0, 0}
+  entry[3] = entry[3] or {'', '', '', 0}
   return entry[3]
 end
 
@@ -115,38 +115,6 @@ local function forget(ids)
   if call('EXISTS', notes) == 1 then bulk('HDEL', notes, ended) end
 end
 
--- Returns a lease's holder and its count of leases that ran out.
-local function parse_lease(lease)
-  local expired, holder = string.match(lease or '', '^(%d+) (.*)')
-  return holder, tonumber(expired)
-end
-
--- Leases the entries' lineages to a holder, or marks them busy. With renew, a
--- lease that the holder already has is not taken over.
-local function grant(entries, lineages, holder, clock, ttl, renew)
-  local now, ends, fresh = tonumber(score(clock, 0)), score(clock, ttl), '0 ' .. holder
-  local held, timed, n = {}, {}, 0
-  for i, lease in ipairs(bulk('HMGET', leases, lineages)) do
-    local root, value = lineages[i], fresh
-    if lease then
-      local owner, expired = parse_lease(lease)
-      if renew and owner == holder then
-        value = lease
-      elseif tonumber(call('ZSCORE', due, root) or 0) > now then
-        value, extra(entries[i])[5] = nil, 1
-      else
-        expired = expired + 1
-        value = expired .. ' ' .. holder
-      end
-      if expired > 0 then extra(entries[i])[4] = expired end
-    end
-    if value then
-      held[n + 1], held[n + 2], timed[n + 1], timed[n + 2] = root, value, ends, root
-      n = n + 2
-    end
-  end
-  bulk('HSET', leases, held)
-  bulk('ZADD', due, timed)
-  describe(entries, lineages)
-  return entries
+local function holder_of(lease)
+  return string.match(lease or '', '^%d+ (.*)')
 end

@@ -1,4 +1,4 @@
--- Creates the registry if it is missing, and enters a sink in it.
+-- Creates the registry if it is missing, records the format, and enters a sink.
 --
 -- KEYS[1] registry  hash: format, identity, "sink:<name>" -> number, "number:<number>" -> name
 -- ARGV[1] the format version
@@ -10,10 +10,10 @@
 -- Returns the sink's number. It always writes, so that WAIT covers an entry made earlier.
 local registry, sink = KEYS[1], ARGV[3]
 local format = redis.call('HGET', registry, 'format') or ARGV[1]
-if format ~= ARGV[1] then
+if format ~= ARGV[1] and format ~= '1' then
   return redis.error_reply('FORMAT the store now has format version ' .. format .. '; upgrade Parsec')
 end
-redis.call('HSET', registry, 'format', format)
+redis.call('HSET', registry, 'format', ARGV[1])
 redis.call('HSETNX', registry, 'identity', ARGV[2])
 if sink == '' then return 0 end
 

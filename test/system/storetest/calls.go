@@ -138,9 +138,6 @@ func (c *leaseCall) run(ctx context.Context, store dlq.Store) (err error) {
 }
 
 func (c *leaseCall) apply(s *state) error {
-	if c.Next > 0 {
-		return c.applyNext(s)
-	}
 	var want []dlq.Entry
 	for _, id := range c.IDs {
 		if e, ok := s.entry(id); ok && e.Sink == c.Sink {
@@ -155,50 +152,20 @@ func (c *leaseCall) apply(s *state) error {
 		l := s.lineages[root]
 		rival := l.holder != "" && l.holder != c.Holder
 		busy := rival && (l.timer == running || l.timer != passed && g.Busy)
-		err := cmp.Or(same("grant", leaseFields(g.Entry), leaseFields(want[i])), same("Busy", g.Busy, busy))
-		if err == nil && !busy {
-			err = same("Expired", g.Expired, s.grant(root, c.Holder, c.TTL, rival))
-		}
-		if err != nil {
+		if err := cmp.Or(same("grant", leaseFields(g.Entry), leaseFields(want[i])), same("Busy", g.Busy, busy)); err != nil {
 			return err
+		}
+		if !busy {
+			l.holder, l.timer = c.Holder, timerFor(c.TTL)
+			s.lineages[root] = l
 		}
 	}
 	return nil
 }
 
-// leaseFields keeps what a Grant must have when asked for by id.
+// leaseFields keeps what a Grant must have.
 func leaseFields(e dlq.Entry) dlq.Entry {
 	return dlq.Entry{Record: dlq.Record{ID: e.ID, Lineage: e.Lineage, Note: e.Note}, Members: e.Members}
-}
-
-func (c *leaseCall) applyNext(s *state) error {
-	free := s.where(func(r dlq.Record) bool {
-		return r.Sink == c.Sink && s.lineages[r.Root()].timer != running && s.members(r.Root())[0] == r.ID
-	})
-	anyDue := slices.ContainsFunc(free, func(r dlq.Record) bool { return s.lineages[r.Root()].timer == passed })
-	if len(c.grants) > c.Next || len(c.grants) == 0 && anyDue {
-		return fmt.Errorf("%d grants, with these free: %+v", len(c.grants), free)
-	}
-	var records []dlq.Record
-	for _, g := range c.grants {
-		i := slices.IndexFunc(free, func(r dlq.Record) bool { return r.ID == g.ID })
-		if i < 0 {
-			return fmt.Errorf("%v is not the oldest record of a lineage that is free and due", g.ID)
-		}
-		l, leasedBefore := s.lineages[g.Root()]
-		for _, older := range free[:i] {
-			// A lineage's age may be that of its first record or of its oldest one left.
-			if _, leased := s.lineages[older.Root()]; !leased && !leasedBefore && older.Root().Compare(g.Root()) < 0 {
-				return fmt.Errorf("%v came before the older %v, and neither was ever leased", g.ID, older.ID)
-			}
-		}
-		want, _ := s.entry(g.ID)
-		if err := same("grant", g, dlq.Grant{Entry: want, Expired: s.grant(g.Root(), c.Holder, c.TTL, l.holder != "")}); err != nil {
-			return err
-		}
-		free, records = slices.Delete(free, i, i+1), append(records, g.Record)
-	}
-	return withinBytes(records, c.MaxBytes)
 }
 
 type settleCall struct {
@@ -222,7 +189,7 @@ func (c *settleCall) apply(s *state) error {
 		l := s.lineages[change.Lineage]
 		l.timer, l.note = timerFor(change.For), cmp.Or(string(change.Note), l.note)
 		if change.Release {
-			l.holder, l.expired = "", 0
+			l.holder = ""
 		}
 		s.lineages[change.Lineage] = l
 	}

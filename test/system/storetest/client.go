@@ -166,12 +166,6 @@ func (c *client) lease() call {
 	return &leaseCall{LeaseRequest: dlq.LeaseRequest{Sink: c.sink(), Holder: c.holder(), TTL: pick(c, long, brief), IDs: c.ids(4)}}
 }
 
-func (c *client) next() call {
-	return &leaseCall{LeaseRequest: dlq.LeaseRequest{
-		Sink: c.sink(), Holder: c.holder(), TTL: pick(c, long, brief), Next: pick(c, 1, 3, 20), MaxBytes: pick(c, 1000, 1, 10),
-	}}
-}
-
 func (c *client) settle() call {
 	req := dlq.SettleRequest{Sink: c.sink(), Holder: c.holder()}
 	for _, root := range c.roots(4) {

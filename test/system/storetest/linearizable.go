@@ -85,7 +85,7 @@ func record(ctx context.Context, handles []dlq.Store, seed uint64, start *state)
 		group.Go(func() error {
 			<-begin
 			for i := range callsEach {
-				next := pick(c, c.add, c.addMembers, c.getOne, c.lease, c.lease, c.next, c.settle, c.settle, c.remove)()
+				next := pick(c, c.add, c.addMembers, c.getOne, c.lease, c.lease, c.settle, c.settle, c.remove)()
 				began := clock.Add(1)
 				if err := c.run(ctx, next); err != nil {
 					return fmt.Errorf("%T %+v: %w", next, next, err)

@@ -98,7 +98,7 @@ func (m *machine) actions(t testing.TB) map[string]func(*rapid.T) {
 	}
 	for name, next := range map[string]func() call{
 		"add": c.add, "add members": c.addMembers, "repeat add": c.repeatAdd, "get": c.get, "scan": c.scan,
-		"lease": c.lease, "lease next": c.next, "settle": c.settle, "remove": c.remove,
+		"lease": c.lease, "settle": c.settle, "remove": c.remove,
 	} {
 		actions[name] = func(rt *rapid.T) { m.step(rt, next()) }
 	}
@@ -136,7 +136,7 @@ func (m *machine) audit(rt *rapid.T) {
 	for _, sink := range m.client.sinks {
 		m.step(rt, &statCall{sink: sink})
 		m.step(rt, &scanCall{ScanRequest: dlq.ScanRequest{Sink: sink, Limit: dlq.MaxBatch, MaxBytes: 1 << 20, Notes: true}})
-		m.step(rt, &leaseCall{LeaseRequest: dlq.LeaseRequest{Sink: sink, Holder: "auditor", TTL: long, Next: 30, MaxBytes: 1 << 20}})
+		m.step(rt, &leaseCall{LeaseRequest: dlq.LeaseRequest{Sink: sink, Holder: "auditor", TTL: long, IDs: m.client.ids(6)}})
 	}
 }
 

@@ -15,7 +15,7 @@ const (
 	brief = time.Millisecond
 )
 
-// timer is what is known of a lease's end or a not-before time.
+// timer is what is known of a lease's end.
 type timer int
 
 const (
@@ -34,10 +34,9 @@ func timerFor(d time.Duration) timer {
 
 // lineage is the state of a lineage that has been leased.
 type lineage struct {
-	holder  string // empty once released
-	timer   timer
-	expired int
-	note    string
+	holder string // empty once released
+	timer  timer
+	note   string
 }
 
 // state is the simplest thing that knows what a store should hold.
@@ -87,17 +86,6 @@ func (s *state) entry(id dlq.ID) (dlq.Entry, bool) {
 func (s *state) holds(sink, holder string, root dlq.ID) bool {
 	return s.lineages[root].holder == holder &&
 		slices.ContainsFunc(s.records, func(r dlq.Record) bool { return r.Sink == sink && r.Root() == root })
-}
-
-// grant leases a lineage, and returns its count of expired leases.
-func (s *state) grant(root dlq.ID, holder string, ttl time.Duration, takeover bool) int {
-	l := s.lineages[root]
-	if takeover {
-		l.expired++
-	}
-	l.holder, l.timer = holder, timerFor(ttl)
-	s.lineages[root] = l
-	return l.expired
 }
 
 func (s *state) remove(sink string, match func(dlq.Record) bool) {

@@ -25,3 +25,19 @@ BEGIN
   END IF;
 END
 $$;
+
+-- trim_records deletes records of one sink, and counts them as trimmed.
+--   _sinks, _keys    their ids
+CREATE OR REPLACE PROCEDURE @schema@.trim_records(_name text, _sinks integer[], _keys bigint[]) LANGUAGE plpgsql AS $$
+DECLARE
+  _s @schema@.sinks;
+BEGIN
+  IF current_setting('transaction_isolation') <> 'read committed' THEN
+    COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+  END IF;
+  _s := @schema@.lock_sink(_name);
+  _s := @schema@.drop_records(_s, @schema@.keys_of(_s.number, _sinks, _keys));
+  UPDATE @schema@.sinks SET trimmed = trimmed + count - _s.count, count = _s.count, head = _s.head WHERE name = _name;
+  COMMIT;
+END
+$$;
