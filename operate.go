@@ -45,5 +45,8 @@ func (p *Parsec) Resume(ctx context.Context, sinkName, tenant string) (outbox.Pa
 // receipts. An enqueued message that is being sent is neither retried nor parked,
 // and leaves no receipt. After an error, the counts say how far it got.
 func (p *Parsec) Erase(ctx context.Context, opts outbox.EraseOptions) (outbox.Erased, error) {
+	if err := p.mover.Finish(ctx); err != nil {
+		return outbox.Erased{}, err
+	}
 	return p.operator.Erase(ctx, opts)
 }
