@@ -1,11 +1,11 @@
-// Shop is a small web shop that tells its warehouse of each order through
-// Parsec, and mounts the console under /admin/.
+// Shop stores each order and its events in one Postgres transaction. Parsec
+// sends the events to the order's customer as signed webhooks, in order.
 //
-//	PARSEC_TOKEN=change-me go run ./examples/shop
+//	DATABASE_URL=postgres://localhost/shop PARSEC_TOKEN=change-me go run ./examples/shop
 //
-// Open the address that it prints, close the warehouse and place an order. Once
-// its three attempts have failed, the order is in the console. Open the
-// warehouse again, and replay it.
+// Open the address that it prints, take one customer's server down, and place
+// orders for both. The other's events arrive at once, and the first's when its
+// server is back. An order whose card is declined sends nothing.
 package main
 
 import (
@@ -20,9 +20,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/admin"
-	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 	"github.com/parsec/parsec/sink/webhooksink"
 )
@@ -35,50 +36,52 @@ func main() {
 }
 
 func run() error {
-	address := flag.String("listen", "127.0.0.1:8080", "address to serve on")
-	store := flag.String("dlq", "bolt:shop.db", "URL of the store")
+	port := flag.String("port", "8080", "port to serve on, at 127.0.0.1")
 	flag.Parse()
-	token := os.Getenv("PARSEC_TOKEN")
-	if token == "" {
-		return errors.New("set PARSEC_TOKEN to the token that the console should ask for")
+	database, token := os.Getenv("DATABASE_URL"), os.Getenv("PARSEC_TOKEN")
+	if database == "" || token == "" {
+		return errors.New("set DATABASE_URL to a postgres:// URL, and PARSEC_TOKEN to the token that the console should ask for")
 	}
-	listener, err := net.Listen("tcp", *address)
+	listener, err := net.Listen("tcp", "127.0.0.1:"+*port)
 	if err != nil {
 		return err
 	}
 	fmt.Printf("The shop is at http://%s/\n", listener.Addr())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	return serve(ctx, listener, *store, token)
+	return serve(ctx, listener, database, token)
 }
 
 // serve runs the shop until ctx ends.
-func serve(ctx context.Context, listener net.Listener, store, token string) error {
-	hook, err := webhooksink.New("warehouse", webhooksink.Config{URL: "http://" + listener.Addr().String() + "/warehouse/orders"})
+func serve(ctx context.Context, listener net.Listener, database, token string) error {
+	db, err := pgxpool.New(ctx, database)
 	if err != nil {
 		return err
 	}
-	defer hook.Close()
-	p, err := parsec.New(ctx, parsec.Options{
-		DLQURL:    store,
-		Sinks:     []sink.Sink{hook},
-		SinkRetry: retrier.Config{MaxAttempts: 3, BaseBackoff: 200 * time.Millisecond},
-	})
-	if err != nil {
+	defer db.Close()
+	if _, err := db.Exec(ctx, tables); err != nil {
 		return err
 	}
-	defer p.Close()
-	operators, err := admin.New(p, admin.Options{Token: token})
-	if err != nil {
+	s, mux := &shop{db: db}, http.NewServeMux()
+	if err := addCustomers(ctx, s, mux, "http://"+listener.Addr().String()); err != nil {
 		return err
 	}
 
-	s := newShop(p)
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /{$}", s.show)
-	mux.HandleFunc("POST /orders", s.placeOrder)
-	mux.HandleFunc("POST /warehouse/orders", s.warehouse.receive)
-	mux.HandleFunc("POST /warehouse/door", s.warehouse.toggle)
+	// The pretend customers are on this machine, which a real shop would not allow.
+	hooks, err := webhooksink.New("hooks", webhooksink.Config{Resolve: s.endpoint, AllowedNetworks: []string{"127.0.0.1"}})
+	if err != nil {
+		return err
+	}
+	defer hooks.Close()
+	if s.parsec, err = parsec.New(ctx, parsec.Options{DLQURL: database, Sinks: []sink.Sink{hooks}}); err != nil {
+		return err
+	}
+	defer s.parsec.Close()
+	operators, err := admin.New(s.parsec, admin.Options{Token: token})
+	if err != nil {
+		return err
+	}
+	mux.HandleFunc("POST /orders", s.handleOrder)
 	mux.Handle("/admin/", http.StripPrefix("/admin", operators))
 
 	server := admin.NewServer(http.NewCrossOriginProtection().Handler(mux))

@@ -1,59 +1,96 @@
 package main
 
 import (
-	"embed"
+	"context"
+	_ "embed"
 	"encoding/json"
-	"html/template"
+	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/sink/webhooksink"
 )
 
-//go:embed shop.html
-var files embed.FS
+//go:embed tables.sql
+var tables string
 
-const maxOrderBytes = 4 << 10
-
-type order struct {
-	Product string `json:"product"`
-}
+var errDeclined = errors.New("the card was declined")
 
 type shop struct {
-	parsec    *parsec.Parsec
-	page      *template.Template
-	warehouse *warehouse
+	db     *pgxpool.Pool
+	parsec *parsec.Parsec
 }
 
-func newShop(p *parsec.Parsec) *shop {
-	return &shop{parsec: p, page: template.Must(template.ParseFS(files, "shop.html")), warehouse: &warehouse{orders: map[string]order{}}}
+type order struct {
+	ID       int64  `json:"id"`
+	Customer string `json:"customer"`
+	Product  string `json:"product"`
 }
 
-func (s *shop) show(w http.ResponseWriter, r *http.Request) {
-	if err := s.page.Execute(w, s.warehouse); err != nil {
-		slog.ErrorContext(r.Context(), "showing the shop", "error", err)
-	}
+type event struct {
+	Type  string `json:"type"`
+	Order order  `json:"data"`
 }
 
-// placeOrder answers once the order is stored, whether or not the warehouse is up.
-func (s *shop) placeOrder(w http.ResponseWriter, r *http.Request) {
-	r.Body = http.MaxBytesReader(w, r.Body, maxOrderBytes)
-	o := order{Product: strings.TrimSpace(r.PostFormValue("product"))}
-	if o.Product == "" {
-		http.Error(w, "Name a product, in under 4 KiB.", http.StatusBadRequest)
-		return
-	}
-	body, err := json.Marshal(o)
-	if err == nil {
-		_, err = s.parsec.Enqueue(r.Context(), "warehouse", sink.Message{Subject: "Order of " + o.Product, Body: body})
-	}
+// place stores an order and its events, or none of them.
+func (s *shop) place(ctx context.Context, o order, declined bool) error {
+	return pgx.BeginFunc(ctx, s.db, func(tx pgx.Tx) error {
+		const insert = "INSERT INTO shop.orders (customer, product) VALUES ($1, $2) RETURNING id"
+		if err := tx.QueryRow(ctx, insert, o.Customer, o.Product).Scan(&o.ID); err != nil {
+			return err
+		}
+		if err := s.announce(ctx, tx, event{"order.placed", o}); err != nil {
+			return err
+		}
+		if declined {
+			return errDeclined // the rollback takes order.placed with it
+		}
+		return s.announce(ctx, tx, event{"order.paid", o})
+	})
+}
+
+// announce has an event sent once tx commits. The tenant keeps one customer's
+// outage from delaying another, and the key keeps an order's events in order.
+func (s *shop) announce(ctx context.Context, tx pgx.Tx, e event) error {
+	body, err := json.Marshal(e)
 	if err != nil {
-		// Parsec did not take the message, so the order must not be confirmed.
-		slog.ErrorContext(r.Context(), "placing an order", "error", err)
-		http.Error(w, "The order was not placed. Please try again.", http.StatusServiceUnavailable)
+		return err
+	}
+	_, err = s.parsec.EnqueueTx(ctx, tx, "hooks", sink.Message{
+		Tenant: e.Order.Customer, OrderKey: fmt.Sprint("order-", e.Order.ID), Subject: e.Type, Body: body,
+	})
+	return err
+}
+
+// endpoint is asked at each attempt, so a new URL or secret also serves the events that are waiting.
+func (s *shop) endpoint(ctx context.Context, m sink.Message) (e webhooksink.Endpoint, err error) {
+	err = s.db.QueryRow(ctx, "SELECT hook_url, hook_secret FROM shop.customers WHERE name = $1", m.Tenant).Scan(&e.URL, &e.Secret)
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = sink.Terminal(fmt.Errorf("no customer is named %q", m.Tenant))
+	}
+	return e, err
+}
+
+func (s *shop) handleOrder(w http.ResponseWriter, r *http.Request) {
+	r.Body = http.MaxBytesReader(w, r.Body, 4<<10)
+	o := order{Customer: r.PostFormValue("customer"), Product: r.PostFormValue("product")}
+	if o.Customer == "" || o.Product == "" {
+		http.Error(w, "Name a customer and a product, in under 4 KiB.", http.StatusBadRequest)
 		return
 	}
-	http.Redirect(w, r, "/", http.StatusSeeOther)
+	switch err := s.place(r.Context(), o, r.PostFormValue("declined") != ""); {
+	case errors.Is(err, errDeclined):
+		http.Error(w, "The card was declined, so there is no order and no event.", http.StatusPaymentRequired)
+	case err != nil:
+		slog.ErrorContext(r.Context(), "placing an order", "error", err)
+		http.Error(w, "The order was not placed.", http.StatusInternalServerError)
+	default:
+		http.Redirect(w, r, "/", http.StatusSeeOther)
+	}
 }
