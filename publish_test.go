@@ -97,7 +97,10 @@ func TestEveryEndingIsParked(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	r := newReceiver("orders", sink.Terminal(errDown))
 	p := open(t, parsec.Options{DLQURL: "memory:?capacity=1", MaxBodyBytes: 4, NoWorkers: true}, r)
-	for _, send := range []func(context.Context, string, sink.Message) (parsec.Result, error){p.Enqueue, p.PublishOrSink} {
+	enqueue := func(ctx context.Context, name string, m sink.Message) (parsec.Result, error) {
+		return p.Enqueue(ctx, name, m)
+	}
+	for _, send := range []func(context.Context, string, sink.Message) (parsec.Result, error){enqueue, p.PublishOrSink} {
 		_, err := send(t.Context(), "ordres", sink.Message{})
 		refused(t, err, parsec.ErrSinkUnavailable, "sinks: orders")
 		_, err = send(t.Context(), "orders", sink.Message{Body: []byte("12345")})
