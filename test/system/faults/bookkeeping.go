@@ -4,9 +4,9 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -18,23 +18,26 @@ import (
 	"github.com/parsec/parsec/test/system/rig"
 )
 
-// books is what Parsec keeps beside the messages, read without its help.
-type books struct {
-	// rows belong to a message or a lineage, and must go with it. They are in places.
+// bookkeeping is what Parsec keeps beside its dead letters, read without its help.
+// A table or key that is not known here counts as rows, so that a new kind cannot hide.
+type bookkeeping struct {
+	// rows belong to a message, a lane or a lineage, and must go with it. They are in places.
 	rows   int
 	places []string
-	// receipts belong to a writer, a worker or a sink. They outlive the last
-	// write by ten minutes, but their number must not follow that of the writes.
-	receipts int
+	// shared records belong to a writer, a process, a sink or the last moments'
+	// writes. They may outlive the messages, but must not pile up.
+	shared int
+	// history counts the records that hold receipts.
+	history int
 }
 
-func (b *books) addRows(place string, n int) {
+func (b *bookkeeping) addRows(place string, n int) {
 	if n > 0 {
 		b.rows, b.places = b.rows+n, append(b.places, place)
 	}
 }
 
-func (s *site) bookkeeping() (b books) {
+func (s *site) bookkeeping() (b bookkeeping) {
 	var mu sync.Mutex
 	count := func(ctx context.Context, node *redis.Client) error {
 		mu.Lock()
@@ -56,8 +59,7 @@ func (s *site) bookkeeping() (b books) {
 	return b
 }
 
-// countRedis takes every key that it does not know for bookkeeping, so that a new kind cannot hide.
-func (b *books) countRedis(ctx context.Context, node *redis.Client) error {
+func (b *bookkeeping) countRedis(ctx context.Context, node *redis.Client) error {
 	keys, err := node.Keys(ctx, "*").Result()
 	for _, key := range keys {
 		if err != nil || strings.HasPrefix(strings.TrimPrefix(key, "{"), "moved") {
@@ -71,18 +73,23 @@ func (b *books) countRedis(ctx context.Context, node *redis.Client) error {
 		case "zset":
 			size, err = node.ZCard(ctx, key).Result()
 		}
+		_, outboxKey, _ := strings.Cut(key, ":@outbox}:")
 		switch {
+		case outboxKey == "history", outboxKey == "receipts":
+			b.history += int(size)
+		case slices.Contains([]string{"meta", "writers", "notices", "entries", "versions", "expiries"}, outboxKey):
+			b.shared += int(size)
 		case kind == "none", kind == "list" && key == "list":
 		case kind == "stream":
 			// A consumer group has a name for each worker.
 			var groups []redis.XInfoGroup
 			groups, err = node.XInfoGroups(ctx, key).Result()
 			for _, group := range groups {
-				b.receipts += int(group.Consumers)
+				b.shared += int(group.Consumers)
 				b.addRows(key, int(group.Pending))
 			}
 		case strings.HasSuffix(key, "@meta"), strings.HasSuffix(key, "@store"), strings.Contains(key, ":turn:"):
-			b.receipts += int(size)
+			b.shared += int(size)
 		default:
 			b.addRows(key, int(size))
 		}
@@ -90,21 +97,31 @@ func (b *books) countRedis(ctx context.Context, node *redis.Client) error {
 	return err
 }
 
-func (s *site) countPostgres(b *books) {
+func (s *site) countPostgres(b *bookkeeping) {
 	conn, err := pgx.Connect(s.Context(), s.postgres.URL)
 	rig.Must(s, err)
 	defer conn.Close(s.Context())
-	for _, schema := range []string{liveStore, liveStore + "_outbox"} {
-		var lineages, receipts int
-		query := fmt.Sprintf("SELECT (SELECT count(*) FROM %[1]s.lineages), (SELECT count(*) FROM %[1]s.receipts)", schema)
-		rig.Must(s, conn.QueryRow(s.Context(), query).Scan(&lineages, &receipts))
-		b.addRows(schema+".lineages", lineages)
-		b.receipts += receipts
+	rows, _ := conn.Query(s.Context(), "SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ($1, $1 || '_outbox')", liveStore)
+	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[struct{ Schema, Name string }])
+	rig.Must(s, err)
+	for _, table := range tables {
+		var n int
+		place := table.Schema + "." + table.Name
+		rig.Must(s, conn.QueryRow(s.Context(), "SELECT count(*) FROM "+place).Scan(&n))
+		switch table.Name {
+		case "records":
+		case "history":
+			b.history += n
+		case "parsec_format", "sinks", "receipts", "outbox_format", "totals", "folds", "puts", "writers", "shared_entries", "marks":
+			b.shared += n
+		default:
+			b.addRows(place, n)
+		}
 	}
 }
 
 // countBolt reads a copy of the file, made while its server stands still for a moment.
-func (s *site) countBolt(b *books) {
+func (s *site) countBolt(b *bookkeeping) {
 	s.servers[0].Freeze()
 	content, err := os.ReadFile(s.boltFile)
 	s.servers[0].Signal(syscall.SIGCONT)
@@ -116,10 +133,12 @@ func (s *site) countBolt(b *books) {
 	defer db.Close()
 	rig.Must(s, db.View(func(tx *bolt.Tx) error {
 		return tx.ForEach(func(name []byte, bucket *bolt.Bucket) error {
-			switch _, table, _ := strings.Cut(string(name), "."); table {
-			case "records":
-			case "", "sinks", "names", "writers":
-				b.receipts += bucket.Stats().KeyN
+			switch string(name) {
+			case "dlq.records":
+			case "outbox2.batches", "outbox2.batch-data", "outbox2.batches-by-sink":
+				b.history += bucket.Stats().KeyN
+			case "parsec", "dlq.sinks", "dlq.names", "dlq.writers", "outbox2.state", "outbox2.writers", "outbox2.entries":
+				b.shared += bucket.Stats().KeyN
 			default:
 				b.addRows(string(name), bucket.Stats().KeyN)
 			}

@@ -44,9 +44,13 @@ func (s *site) conclude() witness.Audit {
 		}
 		return left
 	})
-	if books := s.bookkeeping(); books.rows > 0 {
-		s.stuck += books.rows
-		s.Errorf("the stores and sources are empty, and %d rows of bookkeeping remain, in %s", books.rows, strings.Join(books.places, ", "))
+	// Postgres alone clears something later: a lane's count, about a second after its last write.
+	s.awaitNone("still counted", func() []string {
+		return slices.DeleteFunc(s.bookkeeping().places, func(place string) bool { return place != liveStore+"_outbox.lanes" })
+	})
+	if left := s.bookkeeping(); left.rows > 0 {
+		s.stuck += left.rows
+		s.Errorf("the stores and sources are empty, and %d rows of bookkeeping remain, in %s", left.rows, strings.Join(left.places, ", "))
 	}
 	for _, server := range s.servers {
 		server.Check()
@@ -85,8 +89,8 @@ func (s *site) unsettled() (found []string) {
 			found = append(found, fmt.Sprintf("source %s has unread, pending and own keys %v (%v)", source, n, err))
 		}
 	}
-	if n, err := s.servers[0].Count(s.Context(), service.Selection{Sink: enqueueName, Outbox: true}); err != nil || n > 0 {
-		found = append(found, fmt.Sprintf("the outbox has %d (%v)", n, err))
+	if status, err := s.servers[0].SinkStatus(enqueueName); err != nil || status.OutboxCount > 0 {
+		found = append(found, fmt.Sprintf("the outbox has %d (%v)", status.OutboxCount, err))
 	}
 	return found
 }

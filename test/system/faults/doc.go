@@ -4,5 +4,5 @@
 //
 //	go -C test/system run ./faults [-short | -soak [-for DURATION]] [-seed N] [-sites NAME,…]
 //
-// It needs Linux. docs/guarantees.md describes the method.
+// It needs Linux. test/README.md describes the method.
 package main

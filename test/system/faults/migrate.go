@@ -78,16 +78,20 @@ func (s *site) withStore(url string, use func(*parsec.Parsec)) {
 // fill puts half of a migration's messages in the DLQ, and half in the outbox.
 func (s *site) fill(p *parsec.Parsec, history *witness.History) {
 	var writers sync.WaitGroup
-	for _, hand := range []func(context.Context, string, sink.Message) (parsec.Result, error){p.PublishOrSink, p.Enqueue} {
-		for _, m := range history.Issue(migrateName, migrationSize/2) {
-			writers.Go(func() {
-				_, err := hand(s.Context(), migrateName, m)
-				rig.Must(s, err)
-				history.Accept(m)
-			})
-		}
+	for _, m := range history.Issue(migrateName, migrationSize/2) {
+		writers.Go(func() {
+			_, err := p.PublishOrSink(s.Context(), migrateName, m)
+			rig.Must(s, err)
+			history.Accept(m)
+		})
 	}
 	writers.Wait()
+	messages := history.Issue(migrateName, migrationSize/2)
+	_, err := p.EnqueueMany(s.Context(), migrateName, messages)
+	rig.Must(s, err)
+	for _, m := range messages {
+		history.Accept(m)
+	}
 }
 
 func (s *site) migrate(random *rand.Rand, dataDir, from, to string) {

@@ -13,47 +13,33 @@ import (
 	"testing"
 	"time"
 
+	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/test/system/faults/witness"
 	"github.com/parsec/parsec/test/system/rig"
-	"github.com/parsec/parsec/test/testserver"
 )
 
-// A message has one attempt, so those that open or probe the breaker go to the
-// DLQ, and only automatic replay can deliver them.
+// The first sink has the defaults, and must park nothing. A message of the second
+// has one attempt, so those that open the breaker go to the DLQ, and only
+// automatic replay can deliver them.
 const outageConfig = `
 dlq: %q
-lease: 5s
+lease: 2s
 log_level: error
 sinks:
-  orders:
+  patient: {type: webhook, url: "%s/${SENDER}"}
+  capped:
     type: webhook
-    url: "%s/${SENDER}"
+    url: "%[2]s/${SENDER}"
     retry: {max_attempts: 1}
     concurrency: %d
     breaker: {probe_after: 100ms}
     auto_replay: {every: 500ms, rate: 0}
 `
 
-func TestOutageWithKills(t *testing.T) {
-	binary := rig.Build(t)
-	for seed, backend := range []struct {
-		name string
-		url  func(*testing.T) string
-	}{
-		{"bolt", func(t *testing.T) string { return "bolt:" + t.TempDir() + "/dlq.db" }},
-		{"redis", func(t *testing.T) string { return testserver.OwnRedis(t).URL }},
-		{"postgres", func(t *testing.T) string { return testserver.OwnPostgres(t).URL }},
-	} {
-		t.Run(backend.name, func(t *testing.T) {
-			t.Parallel()
-			rideOutOutage(t, binary, backend.url(t), uint64(seed))
-		})
-	}
-}
-
 func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
-	const total, kills, inFlight, orders = 20_000, 3, 16, "orders"
+	const total, kills, inFlight = 20_000, 3, 16
+	sinks := []string{"patient", "capped"}
 	history := witness.NewHistory(seed, witness.Mix{})
 	receiver := witness.NewReceiver(history)
 	receiver.SetMood(witness.HangingUp)
@@ -62,10 +48,10 @@ func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 	server := rig.NewServer(t, binary, rig.Setup{
 		Config: fmt.Sprintf(outageConfig, store, endpoint.URL, inFlight), Log: t.Output(), Runs: new(atomic.Int32),
 	})
-	count := func(outbox bool) int64 {
-		n, err := server.Count(t.Context(), service.Selection{Sink: orders, Outbox: outbox})
+	status := func(name string) parsec.SinkStatus {
+		s, err := server.SinkStatus(name)
 		rig.Must(t, err)
-		return n
+		return s
 	}
 
 	// A message that got no answer stays the sender's, who offers a new one in its place.
@@ -73,8 +59,9 @@ func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 	t.Cleanup(sender.Wait)
 	sender.Go(func() {
 		for left := total; left > 0 && t.Context().Err() == nil; left = total - history.Accepted() {
-			messages := history.Issue(orders, min(left, maxBatch))
-			results, err := server.PublishBatch(t.Context(), service.Target{Sink: orders, Async: true}, messages)
+			name := sinks[left/maxBatch%len(sinks)]
+			messages := history.Issue(name, min(left, maxBatch))
+			results, err := server.PublishBatch(t.Context(), service.Target{Sink: name, Async: true}, messages)
 			if err != nil {
 				time.Sleep(20 * time.Millisecond)
 			}
@@ -93,13 +80,20 @@ func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 		history.Record(witness.Fault{Name: killName, Sender: server.Sender, Start: start, To: start.Add(rig.Patience)})
 		server.Start(binary)
 	}
-	rig.Await(t, "all the messages to be accepted, and one to be parked", func() bool { return history.Accepted() == total && count(false) > 0 })
+	rig.Await(t, "all the messages to be accepted, and one to be parked", func() bool { return history.Accepted() == total && status("capped").Count > 0 })
 	if tried := receiver.Upset(); tried > total/10 {
 		t.Errorf("the breaker let %d sends through to a receiver that was down", tried)
 	}
 
 	receiver.SetMood(witness.Healthy)
-	rig.Await(t, "the outbox and the DLQ to empty", func() bool { return count(true) == 0 && count(false) == 0 })
+	t.Logf("the receiver is back at %s", time.Now().Format("15:04:05.000"))
+	rig.Await(t, "the outbox and the DLQ to empty", func() bool {
+		patient, capped := status("patient"), status("capped")
+		if patient.Count > 0 {
+			t.Fatalf("the sink with the defaults parked %d messages", patient.Count)
+		}
+		return patient.OutboxCount+capped.OutboxCount+capped.Count == 0
+	})
 	audit := history.Audit()
 	for _, failure := range audit.Failures() {
 		t.Error(failure)

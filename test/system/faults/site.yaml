@@ -4,6 +4,7 @@ dlq: "${STORE}"
 lease: {{.Lease}}
 store_timeout: {{.StoreTimeout}}
 log_level: warn
+history: {for: 10s}
 retry: {max_attempts: 3, base_backoff: 10ms, max_backoff: 50ms}
 sinks:
   publish: {type: webhook, url: "{{.Receiver}}/${SENDER}"}

@@ -49,14 +49,15 @@ func (s *site) soak() {
 		heap       = &gauge{name: "heap, MiB", slack: 4}
 		files      = &gauge{name: "open files", slack: 25}
 		rows       = &gauge{name: "bookkeeping rows", slack: 100}
-		receipts   = &gauge{name: "writers' receipts", slack: 10}
+		shared     = &gauge{name: "shared records", slack: 10}
+		history    = &gauge{name: "history records", slack: 10}
 	)
 	for i, began := 1, time.Now(); i <= soakSamples; i++ {
 		if !work.Sleep(s.Context(), time.Until(began.Add(s.run.soak*time.Duration(i)/soakSamples))) {
 			return
 		}
-		books := s.bookkeeping()
-		sample := map[*gauge]float64{rows: float64(books.rows), receipts: float64(books.receipts)}
+		kept := s.bookkeeping()
+		sample := map[*gauge]float64{rows: float64(kept.rows), shared: float64(kept.shared), history: float64(kept.history)}
 		for _, server := range s.servers {
 			metrics := server.Metrics()
 			if metrics["go_goroutines"] == 0 || metrics["go_memstats_heap_alloc_bytes"] == 0 {
@@ -73,7 +74,7 @@ func (s *site) soak() {
 
 	var table strings.Builder
 	fmt.Fprintf(&table, "%-20s %8s %8s %8s %8s\n", s.name, "early", "middle", "late", "peak")
-	for _, g := range []*gauge{goroutines, heap, files, rows, receipts} {
+	for _, g := range []*gauge{goroutines, heap, files, rows, shared, history} {
 		early, middle, late, steady := g.levels()
 		fmt.Fprintf(&table, "  %-18s %8.1f %8.1f %8.1f %8.1f\n", g.name, early, middle, late, slices.Max(g.samples))
 		if !steady {

@@ -46,18 +46,17 @@ func BuildStepping(tb TB) string {
 
 // BuildMutant compiles a parsec whose Enqueue acknowledges a message a second before it writes it.
 func BuildMutant(tb TB) string {
-	const write = `p.outbox.Park(ctx, sinkName, m, dlq.Failure{})`
-	path := filepath.Join(root(tb), "publish.go")
+	const write = `p.engine.Put(ctx, rows)`
+	path := filepath.Join(root(tb), "enqueue.go")
 	source := read(tb, path)
 	if n := strings.Count(source, write); n != 1 {
 		tb.Fatalf("%s has %d of %q, and the mutant needs one: update BuildMutant", path, n, write)
 	}
-	source = strings.Replace(source, write, `func() (string, error) {
+	return build(tb, map[string]string{path: strings.Replace(source, write, `func() ([]outbox.PutResult, error) {
 		ctx := context.WithoutCancel(ctx)
-		mutantTime.AfterFunc(mutantTime.Second, func() { _, _ = `+write+` })
-		return "", nil
-	}()`, 1)
-	return build(tb, map[string]string{path: strings.Replace(source, "\nimport (", "\nimport (\n\tmutantTime \"time\"", 1)})
+		time.AfterFunc(time.Second, func() { _, _ = `+write+` })
+		return make([]outbox.PutResult, len(rows)), nil
+	}()`, 1)})
 }
 
 // build lays changed sources, by path, over the checkout, which it leaves as it is.

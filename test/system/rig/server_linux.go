@@ -7,12 +7,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/test/testserver"
@@ -94,6 +96,19 @@ func (s *Server) Check() {
 	if s.Ended() {
 		s.tb.Fatalf("process %d ended by itself: %s", s.Sender, s.cmd.ProcessState)
 	}
+}
+
+// SinkStatus returns what the server says of one of its sinks. A store that does not answer is an error.
+func (s *Server) SinkStatus(name string) (parsec.SinkStatus, error) {
+	status, err := s.Status(s.tb.Context())
+	if err != nil {
+		return parsec.SinkStatus{}, err
+	}
+	i := slices.IndexFunc(status.Sinks, func(s parsec.SinkStatus) bool { return s.Name == name })
+	if i < 0 || status.StoreError != "" {
+		return parsec.SinkStatus{}, fmt.Errorf("status has no counts for sink %q: %s", name, status.StoreError)
+	}
+	return status.Sinks[i], nil
 }
 
 // Metrics returns the server's metrics, by name and labels.
