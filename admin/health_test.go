@@ -133,11 +133,15 @@ func TestMetrics(t *testing.T) {
 		r.curl(rigToken, "Publish", `{"sink":"orders"}`)
 	}
 	r.curl(rigToken, "Enqueue", `{"sink":"orders"}`)
+	_, err := r.p.Pause(t.Context(), "orders", "cus_42")
+	r.check(err)
 	scrape := r.get("/metrics", rigReader)
 	r.expect(scrape, 200, "parsec_store_up 1\n", "parsec_dlq_capacity 2\n",
 		`parsec_attempts_total{outcome="failed",sink="orders"} 3`, `parsec_attempt_duration_seconds_count{sink="orders"} 3`,
 		`parsec_dlq_depth{sink="orders"} 2`, `parsec_dlq_parked_total{sink="orders"} 2`, `parsec_dlq_overflow_total{sink="orders"} 1`,
 		`parsec_outbox_depth{sink="orders"} 1`, `parsec_breaker_state{sink="orders",state="open"} 1`,
+		`parsec_delivery_delay_seconds_count{sink="orders"} 0`, `parsec_outbox_held_keys{sink="orders"} 0`,
+		`parsec_tenants{sink="orders",state="paused"} 1`, `parsec_outbox_paused{sink="orders"} 0`,
 		`parsec_reporter_value{name="backlog",reporter="payments"} 7`, `parsec_reporter_events_total{name="retried",reporter="payments"} 3`)
 
 	manual, err := os.ReadFile("../docs/metrics.md")
@@ -153,7 +157,7 @@ func TestMetrics(t *testing.T) {
 		t.Fatal("examples/alerts.yml has no rules")
 	}
 	for _, name := range regexp.MustCompile(`parsec_\w+`).FindAllString(string(manual)+string(rules), -1) {
-		if !strings.Contains(scrape.text, "# TYPE "+name+" ") {
+		if !strings.Contains(scrape.text, "# TYPE "+strings.TrimSuffix(name, "_bucket")+" ") {
 			t.Errorf("the manual or an alert names %s, which is not served", name)
 		}
 	}

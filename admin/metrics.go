@@ -73,6 +73,11 @@ func (out samples) stored(s *parsec.SinkStatus) {
 	out.counter("dlq_trimmed_total", "Dead letters deleted by max_len.", s.Trimmed)
 	out.gauge("outbox_depth", "Messages in the outbox.", float64(s.OutboxCount))
 	out.gauge("outbox_oldest_age_seconds", "Age of the oldest message in the outbox; 0 if there is none.", age(s.OutboxOldest))
+	out.gauge("outbox_held_keys", "Order keys that wait for a dead letter.", float64(s.HeldKeys))
+	out.gauge("outbox_paused", "Whether an operator has paused the whole sink.", bit(s.Paused))
+	for state, tenants := range map[string]int{"down": s.DownTenants, "throttled": s.ThrottledTenants, "paused": s.PausedTenants} {
+		out.with("state", state).gauge("tenants", "Tenants that are down, throttled or paused.", float64(tenants))
+	}
 }
 
 // local writes what this process has done for a sink.
@@ -89,14 +94,8 @@ func (out samples) local(s *parsec.SinkStatus) {
 	out.counter("outbox_enqueued_total", "Messages that the outbox took.", t.Enqueued)
 	out.counter("outbox_overflow_total", "Messages that the outbox could not take.", t.OutboxOverflowed)
 
-	count, buckets := uint64(t.Delivered+t.FailedAttempts), map[float64]uint64{}
-	for bound, within := range t.LatencyWithin {
-		buckets[bound.Seconds()] = uint64(within)
-		count = max(count, uint64(within)) // they are not read at one instant
-	}
-	if len(buckets) > 0 {
-		out.send(prometheus.NewConstHistogram(out.desc("attempt_duration_seconds", "Time of one call of the sink."), count, t.Latency.Seconds(), buckets))
-	}
+	out.histogram("attempt_duration_seconds", "Time of one call of the sink.", t.Delivered+t.FailedAttempts, t.Latency.Seconds(), t.LatencyWithin)
+	out.histogram("delivery_delay_seconds", "Time from acceptance, or the send time, to delivery.", t.Delivered, t.DelaySeconds, t.DelayWithin)
 
 	out.gauge("sink_paused", "Whether a Retry-After is holding sends back.", bit(time.Until(s.PausedUntil) > 0))
 	if s.Breaker != "" {
@@ -129,6 +128,17 @@ func (out samples) gauge(name, help string, value float64) {
 
 func (out samples) counter(name, help string, value int64) {
 	out.send(prometheus.NewConstMetric(out.desc(name, help), prometheus.CounterValue, float64(value)))
+}
+
+func (out samples) histogram(name, help string, count int64, seconds float64, within map[time.Duration]int64) {
+	buckets := map[float64]uint64{}
+	for bound, n := range within {
+		buckets[bound.Seconds()] = uint64(n)
+		count = max(count, n) // they are not read at one instant
+	}
+	if len(buckets) > 0 {
+		out.send(prometheus.NewConstHistogram(out.desc(name, help), uint64(count), seconds, buckets))
+	}
 }
 
 func (out samples) send(m prometheus.Metric, err error) {

@@ -13,7 +13,7 @@ import (
 
 const (
 	hoursCounted = len(outbox.DeliveryDay{}.Hourly)
-	// countBytes bounds what one call reads. It covers a history of the default size.
+	// countBytes bounds what one call decodes. It covers a history of the default size.
 	countBytes = 32 << 20
 	// A batch may become visible after one with a higher id, but not this much later.
 	lateBatch = 15 * time.Second
@@ -94,13 +94,14 @@ func (o *Operator) countDeliveries(ctx context.Context, now outbox.Time, firstHo
 				break
 			}
 			visit(batch)
-			r.before, budget = batch.ID, budget-len(batch.Data)
+			r.before = batch.ID
 		}
 		return true, nil
 	}
 	count := func(batch *outbox.Receipts) {
 		if !c.counted[batch.ID] {
 			c.add(batch, firstHour)
+			budget -= len(batch.Data)
 		}
 	}
 
