@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,12 +32,12 @@ func TestOnEachStore(t *testing.T) {
 		"the history keeps to its size":            historySize,
 		"a list of sinks hides the other messages": scoped,
 	}
+	// The cases mostly wait for polls, so they all run at once, which t.Parallel would not allow.
+	var running sync.WaitGroup
+	defer running.Wait()
 	for kind, open := range storeKinds(t) {
 		for name, run := range cases {
-			t.Run(kind+"/"+name, func(t *testing.T) {
-				t.Parallel()
-				run(newSite(t, open(t)))
-			})
+			running.Go(func() { t.Run(kind+"/"+name, func(t *testing.T) { run(newSite(t, open(t))) }) })
 		}
 	}
 }
