@@ -12,12 +12,10 @@ import (
 func refusal(body string) (code string, refused bool) {
 	body = strings.TrimSpace(strings.TrimPrefix(body, "\ufeff"))
 	if strings.HasPrefix(body, "{") {
-		answer := struct {
-			OK, Success bool
-			Error       string
-		}{OK: true, Success: true}
-		_ = json.Unmarshal([]byte(body), &answer) // a field of another type is skipped
-		return answer.Error, !answer.OK || !answer.Success
+		var answer struct{ OK, Success, Error any }
+		_ = json.Unmarshal([]byte(body), &answer) // what is not JSON refuses nothing
+		code, _ = answer.Error.(string)
+		return code, answer.OK == false || answer.Success == false || code != "" && answer.OK == nil && answer.Success == nil
 	}
 	// An incoming webhook's errors are bare codes, such as no_service.
 	if strings.Trim(body, "abcdefghijklmnopqrstuvwxyz_") == "" && (strings.Contains(body, "_") || body == "ratelimited") {

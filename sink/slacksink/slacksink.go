@@ -90,7 +90,12 @@ func (s *Sink) Send(ctx context.Context, m sink.Message) error {
 	}
 	ctx, cancel := s.client.Attempt(ctx)
 	defer cancel()
-	resp, err := s.client.Post(ctx, cancel, httppost.Request{URL: s.url, Header: http.Header{"Content-Type": {"application/json"}}, Body: payload})
+	resp, err := s.client.Post(ctx, cancel, httppost.Request{
+		URL: s.url, Header: http.Header{"Content-Type": {"application/json"}}, Body: payload, BodyDecides: true,
+	})
+	if resp.OK() && resp.BodyErr != nil {
+		err = fmt.Errorf("the status is %d, but the body, which says whether it was posted, broke off: %w", resp.Status, resp.BodyErr)
+	}
 	if err != nil {
 		return secret.Reword(err, "slack send: "+secret.Excerpt(err.Error(), s.secrets)+tlshint.For(err))
 	}

@@ -106,7 +106,8 @@ func TestInvalidConfigNamesTheFieldAndNoSecret(t *testing.T) {
 func TestTheBodyOfA200DecidesTheOutcome(t *testing.T) {
 	for body, want := range map[string]string{
 		"ok": "delivered", "": "delivered", "1": "delivered", `{"ok":true}`: "delivered", `{"id":"1"}`: "delivered",
-		`{"ok":false,"error":"not_authed"}`: "retried", `{"error":{},"success":false}`: "retried", "no_service": "retried", "<!DOCTYPE html><p>Sign in": "retried",
+		`{"ok":false,"error":"not_authed"}`: "retried", `{"error":{},"success":false}`: "retried", "no_service": "retried",
+		`{"error":"not_authed"}`: "retried", `{"ok":true,"error":"warning"}`: "delivered", `{"id":"1","error":null}`: "delivered", "<!DOCTYPE html><p>Sign in": "retried",
 		`{"ok":false,"error":"msg_too_long"}`: "terminal", "invalid_payload": "terminal", `{"ok":false,"error":"ratelimited"}`: "throttled",
 	} {
 		var answer sink.Answer
@@ -124,6 +125,26 @@ func TestTheBodyOfA200DecidesTheOutcome(t *testing.T) {
 		if got != want || answer != (sink.Answer{Status: 200, Text: body}) || err != nil && !strings.Contains(err.Error(), body) {
 			t.Errorf("%q: %s with %v and %+v, want %s", body, got, err, answer, want)
 		}
+	}
+}
+
+func TestA200WithoutItsWholeBodyIsNoDelivery(t *testing.T) {
+	for want, stalls := range map[string]bool{"unexpected EOF": false, "no answer within 1.5s": true} {
+		t.Run(want, func(t *testing.T) {
+			t.Parallel()
+			err := open(t, slacksink.Config{Timeout: 1500 * time.Millisecond}, func(w http.ResponseWriter, r *http.Request) {
+				_, _ = io.Copy(io.Discard, r.Body)
+				w.Header().Set("Content-Length", "33")
+				_, _ = io.WriteString(w, `{"ok":fal`)
+				_ = http.NewResponseController(w).Flush()
+				if stalls {
+					<-r.Context().Done()
+				}
+			}).Send(t.Context(), sink.Message{Subject: "hi"})
+			if err == nil || sink.IsTerminal(err) || !strings.Contains(err.Error(), want) {
+				t.Errorf("got %v, want a failure to retry, with %q", err, want)
+			}
+		})
 	}
 }
 

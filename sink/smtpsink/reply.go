@@ -86,7 +86,9 @@ func refusesClient(reply textproto.Error) bool {
 	text := strings.ToLower(reply.Msg)
 	for _, words := range [...]string{
 		"relay access denied", "relay not permitted", "client host rejected", "helo command rejected",
-		"sender address rejected", "authentication required",
+		"sender address rejected", "sender verify failed", "authentication required", "not authenticated",
+		"relaying denied", "relaying not allowed", "unable to relay",
+		"sending limit", "submissionquotaexceeded", "send as this sender", // Gmail and Microsoft 365
 	} {
 		if strings.Contains(text, words) {
 			return true

@@ -69,7 +69,12 @@ func TestThrottlingAndTheAnswer(t *testing.T) {
 }
 
 func TestOneRefusedRecipientStopsTheMailForAll(t *testing.T) {
-	for words, terminal := range map[string]bool{"no such user": true, "Relay access denied": false} {
+	for words, terminal := range map[string]bool{
+		"no such user": true, "User unknown in relay recipient table": true, "Mailbox over quota": true,
+		"Relay access denied": false, "Relaying denied": false, "Unable to relay": false, "Sender verify failed": false,
+		"Client not authenticated to send mail": false, "Daily user sending limit exceeded": false,
+		"STOREDRV.Submission.Exception:SubmissionQuotaExceededException": false, "Client does not have permissions to send as this sender": false,
+	} {
 		srv := &server{on: at("RCPT", 2, func(net.Conn) error { return &smtp.SMTPError{Code: 554, Message: words} })}
 		sinktest.WantFailure(t, open(t, srv.start(t)).Send(t.Context(), to("ada@example.com, bo@example.com")), terminal, "recipient <bo@example.com>: 554")
 		srv.want(t, 0, 1)

@@ -138,6 +138,9 @@ type Request struct {
 	// Guarded is set if the operator did not name the host, which then may not
 	// have a private address.
 	Guarded bool
+	// BodyDecides is set if the body of a 2xx can make it a failure. That body is
+	// then awaited until the attempt ends.
+	BodyDecides bool
 }
 
 // Post sends r at most once and follows no redirect. It returns an error only if
@@ -155,7 +158,7 @@ func (c *Client) post(ctx context.Context, cancel context.CancelFunc, r Request,
 	resp, err := c.pools[kind].RoundTrip(r.build(httptrace.WithClientTrace(ctx, w.trace())))
 	if err == nil {
 		defer resp.Body.Close()
-		return c.read(resp, cancel), nil
+		return c.read(resp, cancel, r.BodyDecides), nil
 	}
 	switch cause := context.Cause(ctx); {
 	case w.discarded && cause == nil:

@@ -14,7 +14,7 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-// The status decides the outcome, so the body is worth only this much reading and waiting.
+// Where the status decides the outcome, the body is worth only this much reading and waiting.
 const (
 	maxBodyBytes = 64 << 10
 	maxBodyWait  = time.Second
@@ -25,6 +25,8 @@ type Response struct {
 	Status int
 	// Body is the start of the body. It may be long, and may repeat secrets.
 	Body string
+	// BodyErr is why the body broke off, if it did.
+	BodyErr error
 	// Terminal and Throttled apply to a failure. Wait is from Retry-After.
 	Terminal, Throttled bool
 	Wait                time.Duration
@@ -56,12 +58,14 @@ func Describe(status int, excerpt string) string {
 	return text
 }
 
-func (c *Client) read(resp *http.Response, cancel context.CancelFunc) Response {
+func (c *Client) read(resp *http.Response, cancel context.CancelFunc, bodyDecides bool) Response {
 	r := Response{Status: resp.StatusCode, Terminal: slices.Contains(c.terminal, resp.StatusCode)}
 	// After a 101 the body is the bare connection, which no context ends.
 	if resp.Body != http.NoBody && r.Status != http.StatusSwitchingProtocols {
-		defer time.AfterFunc(maxBodyWait, cancel).Stop()
-		r.Body = readBody(resp.Body) // which also frees the connection for reuse
+		if !bodyDecides || !r.OK() {
+			defer time.AfterFunc(maxBodyWait, cancel).Stop()
+		}
+		r.Body, r.BodyErr = readBody(resp.Body) // which also frees the connection for reuse
 	}
 	if resp.Header["Retry-After"] != nil {
 		r.Throttled, r.Wait = true, retryAfter(resp.Header, time.Now())
@@ -70,13 +74,13 @@ func (c *Client) read(resp *http.Response, cancel context.CancelFunc) Response {
 	return r
 }
 
-func readBody(r io.Reader) string {
+func readBody(r io.Reader) (string, error) {
 	body, err := io.ReadAll(io.LimitReader(r, maxBodyBytes))
 	if err != nil {
 		// The last word may be the start of a secret, which no mask would match.
-		return strings.TrimRightFunc(string(body), func(r rune) bool { return !unicode.IsSpace(r) && r != '"' })
+		return strings.TrimRightFunc(string(body), func(r rune) bool { return !unicode.IsSpace(r) && r != '"' }), err
 	}
-	return string(body)
+	return string(body), nil
 }
 
 // retryAfter reads the Retry-After header. Junk is zero.
