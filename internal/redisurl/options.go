@@ -1,6 +1,8 @@
 package redisurl
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -59,7 +61,7 @@ func (c *Config) takeOptions() error {
 
 func loadCertificates(config *tls.Config, caFile, certFile, keyFile string) error {
 	if caFile != "" {
-		pem, err := os.ReadFile(caFile)
+		pem, err := readPEM(caFile)
 		if err != nil {
 			return fmt.Errorf("the Redis URL's ca_file: %w", err)
 		}
@@ -69,13 +71,28 @@ func loadCertificates(config *tls.Config, caFile, certFile, keyFile string) erro
 		}
 	}
 	if certFile+keyFile != "" {
-		pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+		pair, err := loadPair(certFile, keyFile)
 		if err != nil {
 			return fmt.Errorf("the Redis URL's cert_file and key_file must name a PEM certificate and its key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}
 	return nil
+}
+
+func loadPair(certFile, keyFile string) (tls.Certificate, error) {
+	cert, certErr := readPEM(certFile)
+	key, keyErr := readPEM(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
+}
+
+// readPEM drops a byte order mark, behind which a PEM block would not be found.
+func readPEM(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
 func text(field *string) func(string) error {

@@ -1,6 +1,10 @@
 package redisurl
 
 import (
+	"crypto/x509"
+	"encoding/pem"
+	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -81,6 +85,26 @@ func TestClientGetsTheOptions(t *testing.T) {
 	o := client.Options()
 	if o.Username != "ada" || o.Password != "p@ss" || o.DB != 2 || o.ReadTimeout != 7*time.Second || o.PoolSize != 3 || o.TLSConfig.ServerName != "cache" {
 		t.Errorf("options = %+v", o)
+	}
+}
+
+func TestPEMFilesMayStartWithAByteOrderMark(t *testing.T) {
+	server := httptest.NewTLSServer(nil) // for its certificate
+	defer server.Close()
+	key, err := x509.MarshalPKCS8PrivateKey(server.TLS.Certificates[0].PrivateKey)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Chdir(t.TempDir())
+	for name, block := range map[string]*pem.Block{"cert": {Type: "CERTIFICATE", Bytes: server.Certificate().Raw}, "key": {Type: "PRIVATE KEY", Bytes: key}} {
+		if err := os.WriteFile(name, append([]byte("\ufeff"), pem.EncodeToMemory(block)...), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for _, options := range []string{"ca_file=cert", "cert_file=cert&key_file=key"} {
+		if _, err := Parse("rediss://db?" + options); err != nil {
+			t.Errorf("%s: %v", options, err)
+		}
 	}
 }
 

@@ -84,7 +84,7 @@ func InURL(raw string) []string {
 			parts = append(parts, "/"+path)
 		}
 	}
-	for segment := range strings.FieldsFuncSeq(u.Path, func(r rune) bool { return r == '/' || r == ':' }) {
+	for segment := range strings.FieldsFuncSeq(u.Path, func(r rune) bool { return strings.ContainsRune("/:;=", r) }) {
 		if mayBeToken(segment) {
 			parts = append(parts, segment)
 		}
@@ -97,6 +97,12 @@ func InURL(raw string) []string {
 		}
 		decoded, _ := url.QueryUnescape(value) // empty if it has a bad escape
 		parts = append(parts, value, decoded)
+		// A value can hold more pairs, or a scheme and its token.
+		for piece := range strings.FieldsFuncSeq(decoded, func(r rune) bool { return strings.ContainsRune(" ,:;=", r) }) {
+			if mayBeToken(piece) {
+				parts = append(parts, piece)
+			}
+		}
 	}
 	return parts
 }
