@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/consumer"
+	"github.com/parsec/parsec/internal/redisreplica"
 	"github.com/parsec/parsec/sink"
 	"github.com/parsec/parsec/test/testserver"
 )
@@ -30,24 +31,34 @@ type race struct {
 // speeds and ours over the bare loop's.
 func (r race) run(deadLetter bool, bare func(ctx context.Context, key string) int) {
 	ctx := r.Context()
-	var ours, theirs time.Duration
+	var ours, theirs, oursInRedis, theirsInRedis time.Duration
 	for r.Loop() {
 		must(r.client.FlushAll(ctx).Result())
 		feed := r.prepare("bare")
-		began := time.Now()
+		began, redisBefore := time.Now(), r.redisTime()
 		fed := feed()
 		for n := 0; n < benchMessages; {
 			n += bare(ctx, "bare")
 		}
 		theirs += time.Since(began)
 		<-fed
-		ours += r.consume(deadLetter)
+		theirsInRedis += r.redisTime() - redisBefore
+		took, inRedis := r.consume(deadLetter)
+		ours, oursInRedis = ours+took, oursInRedis+inRedis
 	}
 	total := float64(r.N) * benchMessages
 	r.ReportMetric(total/ours.Seconds(), "msgs/s")
 	r.ReportMetric(total/theirs.Seconds(), "bare-msgs/s")
 	r.ReportMetric(theirs.Seconds()/ours.Seconds(), "ratio")
+	r.ReportMetric(float64(oursInRedis)/total, "redis-ns/msg")
+	r.ReportMetric(float64(theirsInRedis)/total, "bare-redis-ns/msg")
 	r.ReportMetric(0, "ns/op")
+}
+
+// redisTime is the processor time that Redis has used.
+func (r race) redisTime() time.Duration {
+	info := redisreplica.ParseInfo(must(r.client.Info(r.Context(), "cpu").Result()))
+	return must(time.ParseDuration(info["used_cpu_sys"] + "s" + info["used_cpu_user"] + "s"))
 }
 
 // prepare fills a stream or list now. A channel is fed when feed is called.
@@ -71,7 +82,7 @@ func (r race) prepare(key string) (feed func() <-chan struct{}) {
 	return func() <-chan struct{} { return done }
 }
 
-func (r race) consume(deadLetter bool) time.Duration {
+func (r race) consume(deadLetter bool) (took, inRedis time.Duration) {
 	var calls atomic.Int64
 	var answer error
 	last := make(chan struct{})
@@ -87,7 +98,7 @@ func (r race) consume(deadLetter bool) time.Duration {
 		sub.DeadLetter("ours.dead")
 	}
 	feed := r.prepare("ours")
-	began := time.Now()
+	began, redisBefore := time.Now(), r.redisTime()
 	defer start(r, c)()
 	fed := feed()
 	<-last
@@ -95,13 +106,14 @@ func (r race) consume(deadLetter bool) time.Duration {
 	for status.Pending > 0 {
 		status = sub.Status(r.Context())
 	}
-	took := time.Since(began)
+	took = time.Since(began)
 	<-fed
+	inRedis = r.redisTime() - redisBefore
 	equal(r, "calls", calls.Load(), benchMessages)
 	if deadLetter {
 		equal(r, "dead letters", r.client.XLen(r.Context(), "ours.dead").Val(), benchMessages)
 	}
-	return took
+	return took, inRedis
 }
 
 func newRace(b *testing.B, s shape) race { return race{b, s, connect(b, testserver.OwnRedis(b).URL)} }

@@ -204,11 +204,7 @@ func TestRelay(t *testing.T) {
 		}
 	})
 	each(t, "a wait that cannot be given spends the message", client, allShapes, func(s *scene) {
-		asked := time.Hour
-		if s.shape == claiming {
-			asked = minIdle + time.Millisecond
-		}
-		q := relay(s, always(sink.RetryAfter(errDeclined, asked)), consumer.RelayConfig{})
+		q := relay(s, always(sink.RetryAfter(errDeclined, time.Hour)), consumer.RelayConfig{})
 		s.publish(named("a")...)
 		equal(s, "attempts", parked(s, q, "orders").Attempts, 1)
 	})

@@ -24,14 +24,19 @@ const (
 
 // putOff decides where a message waits that a relay's sink refused to attempt.
 func (r *runner) putOff(d *delivery, refusal *attempt.Refusal) verdict {
-	m := d.metadata()
-	r.state.noteError(errorText(refusal, m))
+	r.state.noteError(errorText(refusal, d.metadata()))
 	// One that runs alone must not wait in hand: any crash would be blamed on it.
 	if !refusal.Partial && !d.alone {
 		d.delay = min(max(refusal.Wait, minClosedWait), maxClosedWait)
 		return sinkClosed
 	}
-	d.putOff, d.delay = true, max(refusal.Wait, r.spacer.next(tenant.Of(&m, true), d.size, time.Since(r.began)))
+	return r.putOffFor(d, refusal.Wait)
+}
+
+// putOffFor has a message wait in Redis for at least wait, with no delivery counted.
+func (r *runner) putOffFor(d *delivery, wait time.Duration) verdict {
+	m := d.metadata()
+	d.putOff, d.delay = true, max(wait, r.spacer.next(tenant.Of(&m, true), d.size, time.Since(r.began)))
 	return retry
 }
 

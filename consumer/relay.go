@@ -41,11 +41,13 @@ type RelayConfig struct {
 	// Start is needed for a new group on a stream that already has entries.
 	Start Position
 	// Backoff is refused in Claiming and Reclaim modes, which retry after
-	// MinIdle. A message is spent if the sink asks for a longer wait than the
-	// relay can give: MinIdle in those modes, otherwise MaxRetryAfter.
+	// MinIdle. In any mode a retry waits as long as the sink asks, and a message
+	// is spent if that is longer than MaxRetryAfter.
 	Backoff *retrier.Config
 	MinIdle time.Duration
-	// Concurrency and BatchSize are as on a Subscription.
+	// Concurrency and BatchSize are as on a Subscription. But with no Concurrency,
+	// each endpoint of a sink that routes gets one message at a time, beside the
+	// others, and those behind a send that has taken a second are put off.
 	Concurrency, BatchSize int
 }
 
@@ -59,7 +61,10 @@ func (c *Consumer) Relay(cfg RelayConfig) *Subscription {
 	s := c.Handle(cfg.Source, func(ctx context.Context, m sink.Message) error {
 		d := as[*delivery](ctx.Value(deliveryKey{}))
 		ctx = record.WithTrail(attempt.WithPutOff(ctx), &record.Trail{Accepted: d.added, Attempts: d.Attempt - 1})
-		return target.Send(ctx, withoutBookkeeping(m))
+		if m = withoutBookkeeping(m); d.endpoint != nil {
+			return d.endpoint.send(ctx, target, d, m)
+		}
+		return target.Send(ctx, m)
 	})
 	if target == nil {
 		s.require(false, "the relay has no sink")
@@ -68,6 +73,9 @@ func (c *Consumer) Relay(cfg RelayConfig) *Subscription {
 	s.relay, s.sinkName, s.raw = true, target.Name(), cfg.RawDeadLetter
 	if cfg.Source.form == streamForm {
 		s.mode = Claiming
+	}
+	if router, ok := target.(sink.Router); ok && router.Routes() {
+		s.router, s.concurrency = router, routingConcurrency
 	}
 	setUnlessZero(s.Mode, cfg.Mode)
 	setUnlessZero(s.StartAt, cfg.Start)

@@ -43,22 +43,28 @@ func (r *runner) handleInbox(ctx context.Context) {
 		}
 	}()
 	for d := range r.inbox {
-		if left := r.queued.Add(-1); left == 0 || left == defaultBatch {
-			r.progress.Send()
-		}
+		r.noteLeftInbox()
 		r.deliver(ctx, d)
 	}
 	finished = true
 }
 
+func (r *runner) noteLeftInbox() {
+	if left := r.queued.Add(-1); left == 0 || left == defaultBatch {
+		r.progress.Send()
+	}
+}
+
+func (r *runner) noteNotBusy() {
+	if r.busy.Add(-1) == 0 {
+		r.progress.Send()
+	}
+}
+
 // deliver runs the handler. While a relay's whole sink is closed the message
 // waits here, which stops reading and keeps the source's order.
 func (r *runner) deliver(ctx context.Context, d *delivery) {
-	defer func() {
-		if r.busy.Add(-1) == 0 {
-			r.progress.Send()
-		}
-	}()
+	defer r.noteNotBusy()
 	for r.callHandler(ctx, d) == sinkClosed {
 		if !work.Sleep(ctx, d.delay) {
 			return
@@ -147,9 +153,14 @@ func (s *Subscription) policy() (attempt.Policy, attempt.Rules) {
 	default:
 		p.MaxAttempts, rules.NeverGiveUp = attempt.NoCap, true
 	}
+	if s.claims() {
+		p.Schedule, p.JitterFraction = []time.Duration{s.minIdle}, retrier.NoJitter
+	}
 	switch {
+	case s.claims() && s.relay:
+		p.MaxRetryAfter = max(p.MaxRetryAfter, s.minIdle)
 	case s.claims():
-		p.Schedule, p.JitterFraction, p.MaxRetryAfter = []time.Duration{s.minIdle}, retrier.NoJitter, s.minIdle
+		p.MaxRetryAfter = s.minIdle
 	case !s.relay:
 		p.MaxRetryAfter = math.MaxInt64
 	}

@@ -107,8 +107,12 @@ func (r *runner) run(ctx context.Context) {
 	acking.Go(func() { r.drain(settling, closing, r.acks, "acknowledge", r.acknowledge) })
 	writing.Go(func() { r.drain(settling, closing, r.retries, "write a retry", r.writeRetries) })
 	writing.Go(func() { r.drain(settling, closing, r.spent, "write a dead letter", r.writeDeadLetters) })
-	for range r.concurrency {
-		r.workers.Go(func() { r.handleInbox(ctx) })
+	if r.router != nil {
+		r.workers.Go(func() { r.sortInbox(ctx) })
+	} else {
+		for range r.concurrency {
+			r.workers.Go(func() { r.handleInbox(ctx) })
+		}
 	}
 
 	r.fetch(ctx)

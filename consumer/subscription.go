@@ -6,6 +6,7 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/retrier"
+	"github.com/parsec/parsec/sink"
 )
 
 // Mode is how a stream subscription gets its messages and retries them.
@@ -62,6 +63,8 @@ type Subscription struct {
 	batch       int // 0 adapts to the handler's speed
 	backoff     retrier.Config
 	minIdle     time.Duration
+	// router is set if a relay sends to each of its sink's endpoints separately.
+	router sink.Router
 
 	mistakes []error
 	state    state
@@ -133,7 +136,7 @@ func (s *Subscription) StartAt(p Position) *Subscription {
 // default, 1, makes first deliveries in the source's order.
 func (s *Subscription) Concurrency(n int) *Subscription {
 	s.require(n >= 1 && n <= maxParallel, "Concurrency is %d; it must be from 1 to %d", n, maxParallel)
-	s.concurrency = n
+	s.concurrency, s.router = n, nil
 	return s
 }
 

@@ -72,6 +72,8 @@ type delivery struct {
 	taken atomic.Bool
 	// settled is closed when a recovered message leaves this worker's hands.
 	settled work.Signal
+	// endpoint is the queue that it is sent from, in a relay that has them.
+	endpoint *endpointQueue
 
 	// The rest is set when a delivery fails.
 	delay time.Duration
