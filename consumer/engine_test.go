@@ -64,7 +64,7 @@ func TestRelayThroughAParsec(t *testing.T) {
 	}
 	each(t, "the others flow past Retry-After: 300", client, allShapes, func(s *scene) {
 		target, calls := askingOnceFor(300 * time.Second)
-		s.relayThrough(target, parsec.SinkOptions{}, consumer.RelayConfig{})
+		s.relayThrough(sink.Wrap(target, target.Send), parsec.SinkOptions{}, consumer.RelayConfig{})
 		s.publish(everyNthPaused(1000, 10)...)
 		s.untilSentAndWaiting(900, 100)
 		equal(s, "calls to the paused endpoint", calls.Load(), 1)
