@@ -5,6 +5,9 @@ package sink
 import (
 	"context"
 	"crypto/rand"
+	"encoding/base32"
+	"encoding/binary"
+	"time"
 )
 
 // Message is what a Sink delivers. Every field but Tenant and OrderKey may hold any bytes.
@@ -61,5 +64,15 @@ type funcSink struct {
 func (f *funcSink) Name() string                              { return f.name }
 func (f *funcSink) Send(ctx context.Context, m Message) error { return f.send(ctx, m) }
 
-// NewID returns a random message id.
-func NewID() string { return "msg_" + rand.Text() }
+// NewID returns a new message id, with 93 random bits. Ids made at about the same
+// time start alike, which keeps them together in a store's index.
+func NewID() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	const timeBits = 35
+	moment := uint64(time.Now().UnixMilli() / 8)
+	binary.BigEndian.PutUint64(id[:], moment<<(64-timeBits)|binary.BigEndian.Uint64(id[:])>>timeBits)
+	var text [36]byte
+	base32.StdEncoding.Encode(text[copy(text[:], "msg_"):], id[:])
+	return string(text[:30]) // without the padding
+}

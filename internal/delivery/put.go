@@ -21,8 +21,14 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-// IDHash is what a row has for a message's id.
-func IDHash(messageID string) int64 { return int64(xxhash.Sum64String(messageID)) }
+// IDHash is what a row has for a message's id. Ids that start alike get hashes that
+// do, so a batch of ids that start with the time, as sink.NewID's, ULIDs and
+// UUIDv7s do, changes a few pages of an index and not one for each.
+func IDHash(messageID string) int64 {
+	const startBytes, restBits = 11, 40
+	start := xxhash.Sum64String(messageID[:min(len(messageID), startBytes)])
+	return int64(start<<restBits | xxhash.Sum64String(messageID)>>(64-restBits))
+}
 
 // settings returns how messages are enqueued for a sink. A process that does not
 // send them follows those that do, where it has no setting of its own.
