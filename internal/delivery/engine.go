@@ -94,9 +94,12 @@ type Engine struct {
 // for it, and renewing costs one write however many messages are in hand.
 const defaultLeaseTTL = 10 * time.Second
 
+// minLeaseTTL leaves time for a renewal to reach the store.
+const minLeaseTTL = time.Second
+
 // New returns an Engine that has not started.
 func New(cfg Config) *Engine {
-	cfg.LeaseTTL, cfg.StoreTimeout = cmp.Or(cfg.LeaseTTL, defaultLeaseTTL), cmp.Or(cfg.StoreTimeout, 10*time.Second)
+	cfg.LeaseTTL, cfg.StoreTimeout = max(cmp.Or(cfg.LeaseTTL, defaultLeaseTTL), minLeaseTTL), cmp.Or(cfg.StoreTimeout, 10*time.Second)
 	e := &Engine{
 		Config: cfg, store: store{cfg.Outbox, cfg.StoreTimeout}, sending: work.NewSet(), supporting: work.NewSet(),
 		suspectTurn: make(chan struct{}, 1), replaying: map[string]bool{},

@@ -14,6 +14,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/memdlq"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/sink"
 )
@@ -31,6 +32,7 @@ type site struct {
 	// opts are those of the next process.
 	opts   parsec.Options
 	traits sink.Traits
+	lag    time.Duration
 
 	mu        sync.Mutex
 	answer    func(context.Context, sink.Message) error
@@ -53,6 +55,12 @@ func newSite(t *testing.T, own parsec.SinkOptions) *site {
 	return s
 }
 
+// forHours makes the store slow to give news, so that a long test spends less time on asking for it.
+func (s *site) forHours() *site {
+	s.lag, s.opts.LeaseTTL = 2*time.Second, time.Hour
+	return s
+}
+
 func (s *site) set(answer func(context.Context, sink.Message) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -68,7 +76,9 @@ func (s *site) seen() []request {
 }
 
 func (s *site) count(match func(request) bool) (n int) {
-	for _, r := range s.seen() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, r := range s.requests {
 		if match(r) {
 			n++
 		}
@@ -122,7 +132,7 @@ type process struct {
 func (s *site) open() *process {
 	s.t.Helper()
 	s.processes++
-	p := &process{t: s.t, number: s.processes, outbox: &watchedOutbox{Store: must(s.store.Outbox(s.t.Context()))}}
+	p := &process{t: s.t, number: s.processes, outbox: &watchedOutbox{Store: must(s.store.Outbox(s.t.Context())), lag: s.lag}}
 	opts := s.opts
 	opts.Outbox, opts.Sinks = p.outbox, []sink.Sink{siteSink{s, p}}
 	p.Parsec = must(parsec.New(s.t.Context(), opts))
@@ -163,6 +173,8 @@ type watchedOutbox struct {
 	rowsRead, rowsChanged atomic.Int64
 	// dead fails every call, noRemovals those that remove, and noNotes those that write a note.
 	dead, noRemovals, noNotes atomic.Bool
+	// lag delays each Sync that writes nothing.
+	lag time.Duration
 }
 
 func (o *watchedOutbox) Outbox(context.Context) (outbox.Store, error) { return o, nil }
@@ -170,6 +182,9 @@ func (o *watchedOutbox) Outbox(context.Context) (outbox.Store, error) { return o
 func (o *watchedOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.SyncResult, error) {
 	if o.dead.Load() {
 		return outbox.SyncResult{}, errDown
+	}
+	if len(req.Writes) == 0 && req.Cursor != "" {
+		work.Sleep(ctx, o.lag)
 	}
 	return o.Store.Sync(ctx, req)
 }

@@ -120,7 +120,7 @@ func (w *holdWatcher) run(ctx context.Context) {
 			return
 		}
 		began := time.Now()
-		w.releaseRemoved(ctx)
+		w.releaseRemoved(w.e.detached)
 		anyHolds, err := w.checkSinks(ctx)
 		if err != nil && anyHolds && !failing && ctx.Err() == nil {
 			w.e.Logger.Error("cannot check the dead letters of held keys; they stay held", "error", err)

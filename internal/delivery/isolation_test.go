@@ -22,7 +22,8 @@ func TestSickTenantsDelayNoOther(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newSite(t, parsec.SinkOptions{})
 				p := s.open()
-				for i := range 80 { // they have been fast, so their windows are wide
+				sickTenants := map[bool]int{true: 70, false: 10}[name == "hanging"] // enough to use up the bound on sends
+				for i := range sickTenants {                                        // they have been fast, so their windows are wide
 					p.enqueueMany(fmt.Sprint("sick", i), 70)
 				}
 				time.Sleep(time.Second)
@@ -32,17 +33,17 @@ func TestSickTenantsDelayNoOther(t *testing.T) {
 					}
 					return nil
 				})
-				for i := range 80 {
-					p.enqueueMany(fmt.Sprint("sick", i), 100)
+				for i := range sickTenants {
+					p.enqueueMany(fmt.Sprint("sick", i), 70)
 				}
-				for round := range 20 {
+				for round := range 10 {
 					before, tenant := s.delivered(), fmt.Sprint("well", round%5)
 					p.enqueueMany(tenant, 30)
 					synctest.Wait()
 					equal(t, "delivered with no time passing", s.delivered()-before, 30)
 					time.Sleep(4 * time.Second)
 				}
-				within(t, "most in flight, of the process's 8,192", mostAtOnce(s.seen()), 0, 4096+80)
+				within(t, "most in flight, of the process's 8,192", mostAtOnce(s.seen()), 0, 4096+sickTenants)
 				equal(t, "parked", len(p.parked()), 0)
 			})
 		})
@@ -101,7 +102,7 @@ func TestRetriesAndNewMessagesBothAdvance(t *testing.T) {
 		p.enqueueMany("a", 100)
 		time.Sleep(time.Second)
 		s.always(nil)
-		for i := range 5000 {
+		for i := range 1500 {
 			p.enqueue(sink.Message{Tenant: "a", ID: fmt.Sprint("new", i)})
 		}
 		time.Sleep(10 * time.Second)

@@ -136,11 +136,16 @@ func (m *mirror) lapsedProcesses(by time.Time) (names []string) {
 	return names
 }
 
-func (m *mirror) alive(id string) bool {
+func (m *mirror) process(id string) (p process, alive bool) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	_, ok := m.processes[id]
-	return ok
+	p, alive = m.processes[id]
+	return p, alive
+}
+
+func (m *mirror) alive(id string) bool {
+	_, alive := m.process(id)
+	return alive
 }
 
 // leasesOf returns a sink's leases, which must not be changed, and their version.

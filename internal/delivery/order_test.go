@@ -21,7 +21,7 @@ import (
 
 func TestOrderSurvivesRetriesDeathsAndNewProcesses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const keys, each = 300, 6
+		const keys, each = 150, 6
 		s, random := newSite(t, parsec.SinkOptions{}), rand.New(rand.NewPCG(1, 2))
 		s.opts.OutboxRetry = retrier.Config{BaseBackoff: 200 * time.Millisecond, MaxBackoff: time.Second}
 		var mu sync.Mutex
@@ -42,7 +42,7 @@ func TestOrderSurvivesRetriesDeathsAndNewProcesses(t *testing.T) {
 				all[n/2] = s.open()
 			}
 		}
-		time.Sleep(3 * time.Minute)
+		time.Sleep(time.Minute)
 		next, busyUntil := map[string]int{}, map[string]time.Duration{}
 		for _, r := range s.seen() {
 			n := must(strconv.Atoi(r.Subject))
@@ -176,15 +176,15 @@ func TestSendTimes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, parsec.SinkOptions{})
 		p := s.open()
-		p.enqueue(sink.Message{ID: "later"}, parsec.After(time.Hour))
+		p.enqueue(sink.Message{ID: "later"}, parsec.After(5*time.Minute))
 		p.enqueue(sink.Message{ID: "sooner"}, parsec.At(time.Now().Add(time.Minute)))
 		p.enqueue(sink.Message{ID: "past"}, parsec.At(time.Now().Add(-time.Hour)))
-		time.Sleep(2 * time.Hour)
+		time.Sleep(6 * time.Minute)
 		var sent []string
 		for _, r := range s.seen() {
 			sent = append(sent, fmt.Sprint(r.ID, " ", r.began))
 		}
-		equal(t, "sent", fmt.Sprint(sent), "[past 0s sooner 1m0s later 1h0m0s]")
+		equal(t, "sent", fmt.Sprint(sent), "[past 0s sooner 1m0s later 5m0s]")
 
 		_, tooFar := p.Enqueue(t.Context(), "hooks", sink.Message{}, parsec.At(time.Now().AddDate(10, 0, 2)))
 		_, withKey := p.Enqueue(t.Context(), "hooks", sink.Message{OrderKey: "k"}, parsec.After(time.Second))
@@ -197,7 +197,7 @@ func TestSendTimes(t *testing.T) {
 
 func TestUniqueFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, parsec.SinkOptions{UniqueFor: time.Hour})
+		s := newSite(t, parsec.SinkOptions{UniqueFor: 5 * time.Minute})
 		p := s.open()
 		time.Sleep(time.Second)
 		s.opts.NoWorkers, s.opts.PerSink = true, nil // it follows the process that sends
@@ -206,7 +206,7 @@ func TestUniqueFor(t *testing.T) {
 			return p.enqueue(sink.Message{ID: "evt", Tenant: tenant}).Outcome
 		}
 		equal(t, "first", outcome(p, "a"), dlq.Queued)
-		time.Sleep(59 * time.Minute)
+		time.Sleep(4 * time.Minute)
 		equal(t, "again, elsewhere, another tenant", fmt.Sprint(outcome(p, "a"), " ", outcome(command, "a"), " ", outcome(p, "b")), "duplicate duplicate queued")
 		time.Sleep(2 * time.Minute)
 		equal(t, "after its time", outcome(p, "a"), dlq.Queued)

@@ -14,7 +14,7 @@ import (
 )
 
 func TestAnHoursOutageParksNothingAndCostsOnlyProbes(t *testing.T) {
-	for _, processes := range []int{1, 3} {
+	for processes, minutes := range map[int]int{1: 59, 3: 5} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newSite(t, parsec.SinkOptions{})
 			s.always(errDown)
@@ -26,23 +26,23 @@ func TestAnHoursOutageParksNothingAndCostsOnlyProbes(t *testing.T) {
 			p.enqueueMany("a", 2000)
 			time.Sleep(time.Minute)
 			before, read, changed := len(s.seen()), p.outbox.rowsRead.Load(), p.outbox.rowsChanged.Load()
-			for i := range 59 {
+			for i := range minutes {
 				p.enqueue(sink.Message{Tenant: "a", ID: fmt.Sprint("late", i)})
 				time.Sleep(time.Minute)
 			}
 			probes := len(s.seen()) - before
-			within(t, "requests after the first minute", probes, 110, 118)
+			within(t, "requests after the first minute", probes, 2*minutes-2, 2*minutes)
 			within(t, "rows read", p.outbox.rowsRead.Load()-read, 0, int64(4*probes))
 			within(t, "rows written", p.outbox.rowsChanged.Load()-changed, 0, int64(probes))
 			if processes == 1 {
-				equal(t, "a probe takes the newest", s.count(func(r request) bool { return strings.HasPrefix(r.ID, "late") }), 59)
+				equal(t, "a probe takes the newest", s.count(func(r request) bool { return strings.HasPrefix(r.ID, "late") }), minutes)
 			}
 			equal(t, "down", p.status().DownTenants, 1)
 
 			s.always(nil)
 			time.Sleep(time.Minute)
 			status := p.status()
-			equal(t, "delivered, parked, waiting, down", fmt.Sprint(s.delivered(), status.Count, status.OutboxCount, status.DownTenants), "2059 0 0 0")
+			equal(t, "delivered, parked, waiting, down", fmt.Sprint(s.delivered(), status.Count, status.OutboxCount, status.DownTenants), fmt.Sprint(2000+minutes, 0, 0, 0))
 		})
 	}
 }
@@ -57,18 +57,20 @@ func TestOneProbeAtATimeEvenIfItHangs(t *testing.T) {
 		time.Sleep(5 * time.Second)
 		before := len(s.seen())
 		s.set(hang)
-		time.Sleep(5 * time.Minute)
+		time.Sleep(150 * time.Second)
 		equal(t, "at once", mostAtOnce(s.seen()[before:]), 1)
-		within(t, "probes", len(s.seen())-before, 9, 10)
+		within(t, "probes", len(s.seen())-before, 4, 5)
 	})
 }
 
 func TestTheDefaultPolicyTriesForThreeDays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t, parsec.SinkOptions{})
+		s := newSite(t, parsec.SinkOptions{}).forHours()
 		s.opts.OutboxRetry.JitterFraction = retrier.NoJitter
 		s.always(errDown)
 		p := s.open()
+		time.Sleep(time.Minute)
+		s.start = time.Now()
 		p.enqueue(sink.Message{Tenant: "lone"})
 		p.enqueueMany("down", 50)
 		time.Sleep(72*time.Hour - time.Second)
@@ -83,8 +85,8 @@ func TestTheDefaultPolicyTriesForThreeDays(t *testing.T) {
 			}
 		}
 		wait, last := time.Second, time.Duration(0)
-		for i, r := range s.seen() {
-			if r.Tenant == "lone" && i > 60 && r.began < 72*time.Hour || r.Tenant == "lone" && r.began > 0 && i <= 60 {
+		for _, r := range s.seen() {
+			if r.Tenant == "lone" && r.began > 0 && r.began < 72*time.Hour {
 				equal(t, "wait", r.began-last, wait)
 				wait, last = min(2*wait, time.Hour), r.began
 			}

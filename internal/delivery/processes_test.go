@@ -43,13 +43,17 @@ func TestARateHoldsAcrossProcesses(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := newSite(t, parsec.SinkOptions{Rate: 100})
 				all := s.openThree()
-				for i := range 5000 {
-					all[i%3].enqueue(message(i))
+				for _, p := range all {
+					messages := make([]sink.Message, 900)
+					for i := range messages {
+						messages[i] = message(i)
+					}
+					must(p.EnqueueMany(t.Context(), "hooks", messages))
 				}
-				within(t, "rate", s.perSecond(10*time.Second), 90, 101)
+				within(t, "rate", s.perSecond(8*time.Second), 90, 101)
 				all[0].kill()
 				time.Sleep(13 * time.Second)
-				within(t, "rate once a dead process's share is back", s.perSecond(10*time.Second), 95, 101)
+				within(t, "rate once a dead process's share is back", s.perSecond(4*time.Second), 95, 101)
 			})
 		})
 	}

@@ -3,6 +3,7 @@ package delivery
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -253,7 +254,7 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 
 // beginAnew is for a process that may have missed removals and changes.
 func (s *shared) beginAnew() {
-	s.since, s.reread = 0, map[string]bool{}
+	s.since, s.reread, s.e.leases.toHeed = 0, map[string]bool{}, 0
 	for sender := range s.e.eachSender {
 		sender.readAnew()
 	}
@@ -273,10 +274,15 @@ func (s *shared) notify(news outbox.SyncResult) {
 
 // take puts an entry in the mirror, and tells those whom it concerns.
 func (s *shared) take(entry outbox.Entry, read time.Time) {
+	before, known := s.process(entry.Name[1:])
 	s.apply(entry, read)
 	sinkName, tenant, hasTenant := strings.Cut(entry.Name[1:], "\x00")
-	switch kind := entry.Name[0]; kind {
-	case processEntry, leaseEntry, settingsEntry, historyEntry:
+	switch entry.Name[0] {
+	case processEntry:
+		if after, alive := s.process(entry.Name[1:]); alive != known || !maps.Equal(before.Sinks, after.Sinks) {
+			s.e.leases.changed = true
+		}
+	case leaseEntry, settingsEntry, historyEntry:
 		s.e.leases.changed = true
 	case troubleEntry:
 		if sender := s.e.sender(sinkName); sender != nil {

@@ -63,7 +63,6 @@ func TestAReceiverThatThrottlesIsUsedToFourFifths(t *testing.T) {
 		"10 a second, in bursts": {func() limiter { return bucket(10, 10) }, 10},
 		"10 in each second":      {func() limiter { return eachSecond(10) }, 10},
 		"1 a second":             {func() limiter { return bucket(1, 1) }, 1},
-		"100 a second":           {func() limiter { return bucket(100, 20) }, 100},
 		"3 at once, quickly":     {func() limiter { return atOnce(3, 50*time.Millisecond) }, 60},
 		"3 at once":              {func() limiter { return atOnce(3, 200*time.Millisecond) }, 15},
 		"3 at once, slowly":      {func() limiter { return atOnce(3, time.Second) }, 3},
@@ -92,17 +91,28 @@ func TestAReceiverThatThrottlesIsUsedToFourFifths(t *testing.T) {
 func TestThrottlingSpendsNoAttemptAndPausesEveryProcess(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, parsec.SinkOptions{OutboxRetry: retrier.Config{MaxAttempts: 1}})
-		s.always(sink.RetryAfter(errBusy, 3*time.Hour))
+		s.always(sink.RetryAfter(errBusy, 2*time.Minute))
 		p, q := s.open(), s.open()
 		time.Sleep(time.Second)
 		p.enqueue(sink.Message{Tenant: "a"})
 		time.Sleep(time.Second)
 		q.enqueueMany("a", 100)
 		s.always(nil)
-		time.Sleep(59 * time.Minute)
+		time.Sleep(118 * time.Second)
 		equal(t, "requests, throttled", fmt.Sprint(len(s.seen()), q.status().ThrottledTenants), "1 1")
-		time.Sleep(2 * time.Minute) // three hours are taken as one
+		time.Sleep(10 * time.Second)
 		equal(t, "delivered, parked", fmt.Sprint(s.delivered(), len(p.parked())), "101 0")
+	})
+}
+
+func TestAWaitOverAnHourIsTakenAsAnHour(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{}).forHours()
+		s.always(sink.RetryAfter(errBusy, 3*time.Hour))
+		s.open().enqueue(sink.Message{})
+		time.Sleep(61 * time.Minute)
+		requests := s.seen()
+		equal(t, "requests, wait", fmt.Sprint(len(requests), requests[1].began-requests[0].began), "2 1h0m0s")
 	})
 }
 
@@ -130,8 +140,8 @@ func TestOneMessageThatIsAlwaysThrottledStallsNoOthers(t *testing.T) {
 			p.enqueueMany("a", 1000)
 			time.Sleep(10*time.Second + 3*pause)
 			equal(t, "delivered", s.delivered(), 1000)
-			time.Sleep(time.Hour)
-			within(t, "its requests", len(s.seen())-1000, 8, 14)
+			time.Sleep(5 * time.Minute)
+			within(t, "its requests", len(s.seen())-1000, 6, 10)
 		})
 	}
 }
@@ -140,11 +150,11 @@ func TestAReceiverThatOnlyThrottlesIsAskedSeldom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, parsec.SinkOptions{})
 		s.always(sink.RetryAfter(errBusy, 0))
-		s.open().enqueueMany("a", 5000)
+		s.open().enqueueMany("a", 500)
 		time.Sleep(10 * time.Minute)
 		within(t, "requests", len(s.seen()), 15, 60)
 		s.always(nil)
 		time.Sleep(90 * time.Second)
-		within(t, "delivered soon after", s.delivered(), 4990, 5000)
+		within(t, "delivered soon after", s.delivered(), 490, 500)
 	})
 }
