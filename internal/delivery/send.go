@@ -3,6 +3,7 @@ package delivery
 import (
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -18,9 +19,18 @@ import (
 // message is sent alone after two in a row, and parked after three more.
 func crashRule() attempt.CrashRule { return attempt.CrashRule{AloneAfter: 1, GiveUpAfter: 4} }
 
-// suspectHeadStart is how long the first send of a suspect keeps other suspects
-// waiting. Most are innocent, and those that hang must not hold up the rest.
-const suspectHeadStart = time.Second
+// suspectHeadStart returns how long the send of a suspect keeps other suspects
+// waiting. Most are innocent, and those that hang must not hold up the rest. So
+// only the send whose death would park the message has no limit.
+func suspectHeadStart(deaths int) time.Duration {
+	switch deaths {
+	case crashRule().AloneAfter:
+		return 5 * time.Millisecond
+	case crashRule().GiveUpAfter - 1:
+		return math.MaxInt64
+	}
+	return 250 * time.Millisecond
+}
 
 var errGoexit = fmt.Errorf("%w: the sink called runtime.Goexit", attempt.ErrPanic)
 
@@ -68,10 +78,7 @@ func (s *sender) awaitSuspectTurn(deaths int) (release func(), ok bool) {
 		return nil, false
 	}
 	endTurn := sync.OnceFunc(func() { <-s.e.suspectTurn })
-	if deaths > crashRule().AloneAfter {
-		return endTurn, true
-	}
-	timer := time.AfterFunc(suspectHeadStart, endTurn)
+	timer := time.AfterFunc(suspectHeadStart(deaths), endTurn)
 	return func() { timer.Stop(); endTurn() }, true
 }
 
