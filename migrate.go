@@ -2,11 +2,11 @@ package parsec
 
 import (
 	"context"
-	"fmt"
-	"slices"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/transfer"
 )
 
 // Migrated is the result of MigrateFrom.
@@ -15,39 +15,52 @@ type Migrated struct {
 	Outbox dlq.Copied `json:"outbox"`
 }
 
-// MigrateFrom copies the dead letters and the outbox of source, which is left
-// as it is. Run again, it skips what is already here. Open both sides with
-// NoWorkers, or each may deliver its own copy of an enqueued message.
-func (p *Parsec) MigrateFrom(ctx context.Context, source *Parsec, opts dlq.CopyOptions) (m Migrated, err error) {
-	if err := source.mover.Finish(ctx); err != nil {
-		return m, err
+// MigrateFrom copies the dead letters, outbox, pauses and history of source,
+// which is left as it is. Run again, it skips what is already here. Open the
+// source with NoWorkers, or each side may deliver its own copy of a message.
+//
+// Once it has begun to write to the outbox, nothing is sent from here until a
+// migration has ended. So after an error, run it again.
+func (p *Parsec) MigrateFrom(ctx context.Context, source *Parsec, opts dlq.CopyOptions) (Migrated, error) {
+	var copied transfer.Copied
+	err := p.filling(ctx, func(ctx context.Context) (err error) {
+		if err := source.mover.Finish(ctx); err != nil {
+			return err
+		}
+		copied, err = p.store().Migrate(ctx, source.store(), opts)
+		return err
+	})
+	if !opts.DryRun {
+		p.dlq.Audit(ctx, dlq.AuditEvent{Action: "migrate", Counts: auditCounts(copied)}, err)
 	}
-	if source.outbox != nil {
-		if p.outbox == nil {
-			return m, errcode.ConfigInvalid.Errorf("the target has no outbox to take the source's; set Outbox or OutboxURL")
-		}
-		// The outbox goes first, since a message that moves meanwhile moves to
-		// the DLQ. So it is only copied once the DLQ is known to fit.
-		if m.DLQ, err = p.checkDLQFits(ctx, source, opts); err != nil {
-			return m, err
-		}
-		if m.Outbox, err = p.outbox.CopyFrom(ctx, source.outbox, opts); err != nil {
-			return m, fmt.Errorf("outbox: %w", err)
-		}
-	}
-	m.DLQ, err = p.dlq.CopyFrom(ctx, source.dlq, opts)
-	return m, err
+	return Migrated(copied), err
 }
 
-// checkDLQFits spares a pass over the DLQ when the outbox has nothing to copy.
-func (p *Parsec) checkDLQFits(ctx context.Context, source *Parsec, opts dlq.CopyOptions) (dlq.Copied, error) {
-	stats, err := source.outbox.Stats(ctx)
-	if err != nil || opts.DryRun || !slices.ContainsFunc(stats.Sinks, func(s dlq.SinkStats) bool { return s.Count > 0 }) {
-		return dlq.Copied{}, err
+func (p *Parsec) store() transfer.Store { return transfer.Store{DLQ: p.dlq, Engine: p.engine} }
+
+// filling runs a migration or a restore. Two at once would each write every message.
+func (p *Parsec) filling(ctx context.Context, fill func(context.Context) error) error {
+	if !p.fills.TryLock() {
+		return errcode.Busy.Errorf("another restore or migration is running; wait for it to end")
 	}
-	plan, err := p.dlq.CopyFrom(ctx, source.dlq, dlq.CopyOptions{DryRun: true})
-	if err == nil && plan.Others > 0 && !opts.Merge {
-		return p.dlq.CopyFrom(ctx, source.dlq, opts) // which refuses, in its own words
+	defer p.fills.Unlock()
+	return p.copying(ctx, fill)
+}
+
+// copying runs a call that must see every message, those of a format 1 outbox
+// too. Close cancels it, and waits.
+func (p *Parsec) copying(ctx context.Context, call func(context.Context) error) error {
+	ctx, end, ok := p.publishing.Begin(ctx)
+	if !ok {
+		return delivery.ErrClosed
 	}
-	return plan, err
+	defer end()
+	if err := p.mover.Finish(ctx); err != nil {
+		return err
+	}
+	return call(ctx)
+}
+
+func auditCounts(c transfer.Copied) map[string]int64 {
+	return map[string]int64{"imported": c.DLQ.Imported + c.Outbox.Imported, "skipped": c.DLQ.Skipped + c.Outbox.Skipped}
 }

@@ -40,6 +40,7 @@ type Parsec struct {
 	logger     *slog.Logger
 	tracer     trace.Tracer
 	close      func() error
+	fills      sync.Mutex // held by a restore or migration
 }
 
 // route is the way to one sink. A direct send passes its Retrier, and then its Guard.

@@ -1,14 +1,16 @@
 package dlq
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"maps"
+	"iter"
 	"slices"
 	"time"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/inventory"
+	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/spool"
 )
 
 // CopyOptions configures Import and CopyFrom.
@@ -33,212 +35,200 @@ type Copied struct {
 	Others int64 `json:"others"`
 }
 
-// source calls yield for each item, oldest first within a lineage. It can be run again.
-type source func(yield func(*Item) error) error
-
-// copier writes a source's items into a queue.
-type copier struct {
-	q       *Queue
-	opts    CopyOptions
-	present *inventory
-	// roots has a key for each lineage with more than a first entry, and its id
-	// in the target once that is known.
-	roots  map[fingerprint]ID
-	result Copied
-
-	// The batch that is being gathered, all of one sink.
-	sink         string
-	pending      []pendingCopy
-	records      []Record
-	bytes        int
-	firstInBatch map[fingerprint]bool // lineages whose first entry is in the batch
+// Copier is how Import, CopyFrom, and a Parsec's MigrateFrom and Restore fill a
+// queue: Add each item, Check, Write and Close. Only Write changes the queue.
+// Until then, all but a few MiB of the items wait in a private temporary file.
+type Copier struct {
+	q        *Queue
+	opts     CopyOptions
+	stats    Stats
+	present  inventory.List[storedItem]
+	staged   spool.Spool
+	incoming map[string]int64 // by sink, the items to write
+	firsts   []firstEntry
+	// replayed has each lineage with more than a first entry.
+	replayed map[lineageKey]replayedLineage
+	result   Copied
 }
 
-type pendingCopy struct {
-	id      ID // set if it was already there
-	lineage fingerprint
-	note    []byte
+type firstEntry struct {
+	lineage lineageKey
+	line    int
 }
 
-func (q *Queue) copyIn(ctx context.Context, action string, opts CopyOptions, items source) (_ Copied, err error) {
-	ctx, end, ok := q.work.Begin(ctx)
-	if !ok {
-		return Copied{}, errClosed
+type replayedLineage struct {
+	sourceID string
+	// root is the lineage's id in the target, once that is known.
+	root ID
+}
+
+// NewCopier notes what the queue holds, so that the Copier can skip it.
+func (q *Queue) NewCopier(ctx context.Context, opts CopyOptions) (_ *Copier, err error) {
+	c := &Copier{q: q, opts: opts, incoming: map[string]int64{}, replayed: map[lineageKey]replayedLineage{}}
+	if c.stats, err = q.stat(ctx, ""); err != nil {
+		return nil, err
 	}
-	defer end()
-	c := &copier{q: q, opts: opts, roots: map[fingerprint]ID{}, firstInBatch: map[fingerprint]bool{}}
-	if !opts.DryRun {
-		defer func() {
-			counts := map[string]int64{"imported": c.result.Imported, "skipped": c.result.Skipped}
-			q.audit(ctx, AuditEvent{Action: action, Counts: counts}, err)
-		}()
+	if c.present, err = q.inventory(ctx, c.stats); err != nil {
+		return nil, err
 	}
-	if err := c.check(ctx, items); err != nil || opts.DryRun {
+	return c, nil
+}
+
+// Add takes an item from Items or ParseLine. A lineage's entries come oldest first.
+func (c *Copier) Add(item *Item) error { return c.add(item, int(c.result.Total)+1) }
+
+func (c *Copier) add(item *Item, line int) error {
+	key := item.lineageKey()
+	there, found := c.present.Claim(item.fingerprint)
+	switch lineage, replayed := c.replayed[key]; {
+	case item.ReplayOf != "":
+		c.replayed[key] = replayedLineage{item.ReplayOf, cmp.Or(lineage.root, there.root)}
+	case replayed:
+		return errcode.InvalidArgument.Errorf("item %.64q comes after a replay of it; keep the order of the export, oldest first", item.ID)
+	default:
+		c.firsts = append(c.firsts, firstEntry{key, line})
+	}
+	if c.result.Total++; found {
+		c.result.Skipped++
+	} else {
+		c.incoming[item.Sink]++
+	}
+	if c.opts.DryRun {
+		return nil
+	}
+	s := stagedItem{sink: item.Sink, lineage: key, storedItem: there}
+	if item.Rounds > 0 || item.LineageDiscarded {
+		s.note = note{rounds: item.Rounds, discarded: item.LineageDiscarded}.encode()
+	}
+	if !found {
+		s.record = item.record(ID{})
+		if s.record.At = item.At.Truncate(time.Microsecond); !isStorable(s.record.At) {
+			s.record.At = time.Unix(0, 0) // a damaged entry may have no time
+		}
+	}
+	return c.staged.Add(s.encode)
+}
+
+// Check says what Write would do, and refuses the items unless all can be written.
+func (c *Copier) Check() (Copied, error) {
+	if err := c.checkFirsts(); err != nil {
 		return c.result, err
 	}
-	c.present.reset()
-	c.result.Skipped = 0
-	if err = items(func(item *Item) error { return c.add(ctx, item) }); err == nil {
-		err = c.flush(ctx)
-	}
-	c.result.Total = max(c.result.Total, c.result.Imported+c.result.Skipped)
-	return c.result, err
-}
-
-// check reads the whole source, and refuses it unless all of it can be written.
-func (c *copier) check(ctx context.Context, items source) error {
-	stats, err := c.q.stat(ctx, "")
-	if err != nil {
-		return err
-	}
-	if c.present, err = c.q.inventory(ctx, stats); err != nil {
-		return err
-	}
-	incoming := map[string]int64{}
-	var firsts []fingerprint
-	err = items(func(item *Item) error {
-		key := lineageKey(item)
-		there, found := c.present.claim(item)
-		switch root, replayed := c.roots[key]; {
-		case item.ReplayOf != "":
-			c.roots[key] = cmp.Or(root, there.root)
-		case replayed:
-			return errcode.InvalidArgument.Errorf("item %.64q comes after a replay of it; keep the order of the export, oldest first", item.ID)
-		default:
-			firsts = append(firsts, key)
-		}
-		c.result.Total++
-		if found {
-			c.result.Skipped++
-		} else {
-			incoming[item.Sink]++
-		}
-		return ctx.Err()
-	})
-	if err == nil {
-		err = c.checkFirsts(firsts, items)
-	}
-	if err != nil {
-		return err
-	}
-	c.result.Others = int64(len(c.present.items)) - c.result.Skipped
-	limit := cmp.Or(stats.Retention.Capacity, stats.Retention.MaxLen)
-	for name, n := range incoming {
-		if total := stats.count(name) + n; limit > 0 && total > limit {
-			return errcode.Overflow.Errorf("sink %q would hold %d items, over the target's limit of %d; raise its capacity or max_len", name, total, limit)
+	c.result.Others = c.present.Len() - c.result.Skipped
+	limit := cmp.Or(c.stats.Retention.Capacity, c.stats.Retention.MaxLen)
+	for name, n := range c.incoming {
+		if total := c.stats.count(name) + n; limit > 0 && total > limit {
+			return c.result, errcode.Overflow.Errorf("sink %q would hold %d items, over the target's limit of %d; raise its capacity or max_len", name, total, limit)
 		}
 	}
 	if c.result.Others > 0 && !c.opts.Merge && !c.opts.DryRun {
-		return errcode.InvalidArgument.Errorf("the target already holds %d other items; confirm the merge to add to them", c.result.Others)
+		return c.result, errcode.InvalidArgument.Errorf("the target already holds %d other items; confirm the merge to add to them", c.result.Others)
 	}
-	return nil
+	return c.result, nil
 }
 
 // checkFirsts refuses two first entries with one id if a replay names that id.
 // They would become one lineage, and delivering either would remove both.
-func (c *copier) checkFirsts(firsts []fingerprint, items source) error {
-	firsts = slices.DeleteFunc(firsts, func(key fingerprint) bool { _, replayed := c.roots[key]; return !replayed })
-	slices.SortFunc(firsts, func(a, b fingerprint) int { return bytes.Compare(a[:], b[:]) })
-	for i := 1; i < len(firsts); i++ {
-		if firsts[i] != firsts[i-1] {
-			continue
+func (c *Copier) checkFirsts() error {
+	c.firsts = slices.DeleteFunc(c.firsts, func(f firstEntry) bool { _, replayed := c.replayed[f.lineage]; return !replayed })
+	slices.SortFunc(c.firsts, func(a, b firstEntry) int { return cmp.Or(a.lineage.Compare(b.lineage), a.line-b.line) })
+	for i := 1; i < len(c.firsts); i++ {
+		if f := c.firsts[i-1]; f.lineage == c.firsts[i].lineage {
+			return errcode.InvalidArgument.Errorf("line %d: a later item also has the id %.64q, so a replay of it could mean either; change one id",
+				f.line, c.replayed[f.lineage].sourceID)
 		}
-		return items(func(item *Item) error { // read again, so that the source names the line
-			if item.ReplayOf == "" && lineageKey(item) == firsts[i] {
-				return errcode.InvalidArgument.Errorf("a later item also has the id %.64q, so a replay of it could mean either; change one id", item.ID)
+	}
+	c.firsts = nil
+	return nil
+}
+
+// Write stores the items, if Check allows. After an error, the result says how far it got.
+func (c *Copier) Write(ctx context.Context) (Copied, error) {
+	result, err := c.Check()
+	if err != nil || c.opts.DryRun {
+		return result, err
+	}
+	ctx, end, ok := c.q.work.Begin(ctx)
+	if !ok {
+		return result, errClosed
+	}
+	defer end()
+	result.Skipped = 0
+	w := copyWriter{q: c.q, progress: c.opts.Progress, replayed: c.replayed, result: result, firstInBatch: map[lineageKey]bool{}}
+	for fields, err := range c.staged.All() {
+		if err == nil {
+			err = w.add(ctx, decodeStaged(fields))
+		}
+		if err != nil {
+			return w.result, err
+		}
+	}
+	err = w.flush(ctx)
+	return w.result, err
+}
+
+// Close removes the temporary file.
+func (c *Copier) Close() { c.staged.Close() }
+
+// stagedItem is an item between Add and Write. It has either an id or a record.
+type stagedItem struct {
+	storedItem
+	sink    string
+	lineage lineageKey
+	note    []byte
+	record  Record
+}
+
+func (s *stagedItem) encode(b []byte) []byte {
+	b = record.AppendString(record.AppendString(record.AppendString(b, s.sink), s.lineage[:]), s.note)
+	if b = record.AppendString(b, s.id.text()); !s.id.IsZero() {
+		return record.AppendString(b, s.root.text())
+	}
+	r := &s.record
+	b = record.AppendNumber(record.AppendNumber(b, r.At.UnixMicro()), r.Attempts)
+	return record.AppendString(record.AppendString(record.AppendString(b, r.Reason), r.Error), r.Data)
+}
+
+func decodeStaged(r *record.Reader) stagedItem {
+	s := stagedItem{sink: r.Text(), lineage: lineageKey([]byte(r.Text())), note: []byte(r.Text())}
+	if id := r.Text(); id != "" {
+		s.id, _ = ParseID(id)
+		s.root, _ = ParseID(r.Text())
+		return s
+	}
+	s.record = Record{At: time.UnixMicro(r.Number()).UTC(), Attempts: int(r.Number()), Reason: Reason(r.Text()), Error: r.Text(), Data: []byte(r.Text())}
+	return s
+}
+
+// Items yields a sink's whole items, credentials and all, oldest first: those
+// that come after the given id, up to the newest at the time of the call. An
+// error ends them. Unlike Export, it makes no audit event.
+func (q *Queue) Items(ctx context.Context, sinkName string, after ID) iter.Seq2[*Item, error] {
+	return func(yield func(*Item, error) bool) {
+		var newest ID
+		for r, err := range q.records(ctx, ScanRequest{Sink: sinkName, After: after, Reverse: true, Limit: 1}) {
+			if err != nil {
+				yield(nil, err)
+				return
 			}
-			return nil
-		})
-	}
-	return nil
-}
-
-func (c *copier) add(ctx context.Context, item *Item) error {
-	p := pendingCopy{lineage: lineageKey(item)}
-	// An entry needs the new id of its lineage, which only writing gives.
-	if item.Sink != c.sink || len(c.pending) == MaxBatch || c.bytes >= batchBytes || c.firstInBatch[p.lineage] {
-		if err := c.flush(ctx); err != nil {
-			return err
+			newest = r.ID
+			break
 		}
-	}
-	c.sink = item.Sink
-	root, shared := c.roots[p.lineage]
-	if shared && root.IsZero() {
-		c.firstInBatch[p.lineage] = true
-	}
-	if item.Rounds > 0 || item.LineageDiscarded {
-		p.note = note{rounds: item.Rounds, discarded: item.LineageDiscarded}.encode()
-	}
-	if there, found := c.present.claim(item); found {
-		p.id = there.id
-		if c.firstInBatch[p.lineage] {
-			c.roots[p.lineage] = there.root
-			delete(c.firstInBatch, p.lineage)
+		if newest.IsZero() {
+			return
 		}
-	} else {
-		if item.At = item.At.Truncate(time.Microsecond); !isStorable(item.At) {
-			item.At = time.Unix(0, 0).UTC() // a damaged entry may have no time
-		}
-		record := item.record(root)
-		c.records, c.bytes = append(c.records, record), c.bytes+len(record.Data)
-	}
-	c.pending = append(c.pending, p)
-	return nil
-}
-
-func (c *copier) flush(ctx context.Context) error {
-	if err := ctx.Err(); err != nil || len(c.pending) == 0 {
-		return err
-	}
-	var ids []ID
-	if len(c.records) > 0 {
-		var err error
-		ids, err = c.q.add(c.q.detached, AddRequest{Sink: c.sink, Records: c.records})
-		if c.result.Imported += int64(len(ids)); err != nil {
-			return err
-		}
-	}
-	c.result.Skipped += int64(len(c.pending) - len(ids))
-	notes := map[ID][]byte{}
-	for _, p := range c.pending {
-		if p.id.IsZero() {
-			p.id, ids = ids[0], ids[1:]
-			if c.firstInBatch[p.lineage] {
-				c.roots[p.lineage] = p.id
+		for r, err := range q.records(ctx, ScanRequest{Sink: sinkName, After: after, Before: newest.Next(0), Notes: true}) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if !yield(new(r.item()), nil) {
+				return
 			}
 		}
-		if p.note != nil {
-			notes[p.id] = p.note
-		}
 	}
-	c.pending, c.records, c.bytes = c.pending[:0], nil, 0
-	clear(c.firstInBatch)
-	if err := c.writeNotes(notes); err != nil {
-		return err
-	}
-	if c.opts.Progress != nil {
-		c.opts.Progress(c.result)
-	}
-	return nil
 }
 
-// writeNotes gives notes to the lineages that have none. It also runs for items
-// that were skipped, in case an earlier run died between the two writes.
-func (c *copier) writeNotes(notes map[ID][]byte) error {
-	if len(notes) == 0 {
-		return nil
-	}
-	h := c.q.newHolder(c.sink)
-	defer h.close()
-	leases, err := h.take(slices.Collect(maps.Keys(notes)))
-	if err != nil {
-		return err
-	}
-	var endings []ending
-	for _, l := range leases {
-		if !l.Busy && len(l.Note) == 0 {
-			endings = append(endings, ending{lease: l, note: notes[l.ID]})
-		}
-	}
-	return h.end(endings...)
-}
+// Audit adds an event to the queue's trail, for an action that is built on Items
+// or a Copier. It fills in the time and the actor, and the outcome from err.
+func (q *Queue) Audit(ctx context.Context, event AuditEvent, err error) { q.audit(ctx, event, err) }

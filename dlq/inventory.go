@@ -1,104 +1,47 @@
 package dlq
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
-	"maps"
-	"slices"
 
-	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/internal/inventory"
 )
 
 // fingerprint identifies an item whatever id a store gave it.
-type fingerprint [16]byte
-
-// fingerprintOf hashes the sink, time and message. It leaves out the attempts,
-// which grow while an item waits in an outbox.
-func fingerprintOf(item *Item) fingerprint {
-	b := record.AppendString(make([]byte, 0, 512), item.Sink)
-	content := item.Raw
-	if !item.Damaged {
-		content = item.Body
-		b = binary.AppendVarint(b, item.At.UnixMicro())
-		b = record.AppendString(record.AppendString(b, item.Message.ID), item.Subject)
-		for _, m := range [...]map[string]string{item.Recipient, item.Headers} {
-			if b = binary.AppendUvarint(b, uint64(len(m))); len(m) > 0 {
-				for _, key := range slices.Sorted(maps.Keys(m)) {
-					b = record.AppendString(record.AppendString(b, key), m[key])
-				}
-			}
-		}
-		if item.Tenant != "" || item.OrderKey != "" {
-			b = record.AppendString(record.AppendString(b, item.Tenant), item.OrderKey)
-		}
+func (it *Item) fingerprint() inventory.Fingerprint {
+	if it.Damaged {
+		return inventory.OfDamaged(it.Sink, it.Raw)
 	}
-	sum := sha256.Sum256(content)
-	sum = sha256.Sum256(append(b, sum[:]...))
-	return fingerprint(sum[:])
+	return inventory.Of(it.Sink, it.At, &it.Message)
 }
 
 // lineageKey is the same for the entries of one lineage of a source.
-func lineageKey(item *Item) fingerprint {
-	sum := sha256.Sum256([]byte(item.Sink + " " + cmp.Or(item.ReplayOf, item.ID)))
-	return fingerprint(sum[:])
+type lineageKey = inventory.Fingerprint
+
+func (it *Item) lineageKey() lineageKey {
+	sum := sha256.Sum256([]byte(it.Sink + " " + cmp.Or(it.ReplayOf, it.ID)))
+	return lineageKey(sum[:])
 }
 
-// inventory is what a queue holds, in about 50 bytes an item. Items that look
-// alike are counted, never merged.
-type inventory struct {
-	items []storedItem // by fingerprint
-	// claimed counts, at the first of each run of equal fingerprints, how many
-	// of them have been matched.
-	claimed []int32
-}
+// storedItem is where a queue has an item.
+type storedItem struct{ id, root ID }
 
-type storedItem struct {
-	fingerprint fingerprint
-	id, root    ID
-}
-
-func (q *Queue) inventory(ctx context.Context, stats Stats) (*inventory, error) {
+// inventory lists what the queue holds, in about 60 bytes an item.
+func (q *Queue) inventory(ctx context.Context, stats Stats) (list inventory.List[storedItem], _ error) {
 	var total int64
 	for _, s := range stats.Sinks {
 		total += s.Count
 	}
-	items := make([]storedItem, 0, total)
+	list.Grow(total)
 	for _, s := range stats.Sinks {
 		for r, err := range q.records(ctx, ScanRequest{Sink: s.Name}) {
 			if err != nil {
-				return nil, err
+				return list, err
 			}
 			item := r.item()
-			items = append(items, storedItem{fingerprintOf(&item), r.ID, r.Root()})
+			list.Add(item.fingerprint(), storedItem{r.ID, r.Root()})
 		}
 	}
-	slices.SortFunc(items, func(a, b storedItem) int {
-		return cmp.Or(bytes.Compare(a.fingerprint[:], b.fingerprint[:]), a.id.Compare(b.id))
-	})
-	return &inventory{items: items, claimed: make([]int32, len(items))}, nil
+	return list, nil
 }
-
-// claim finds a stored copy of item that no earlier item has claimed.
-func (inv *inventory) claim(item *Item) (storedItem, bool) {
-	if len(inv.items) == 0 {
-		return storedItem{}, false
-	}
-	want := fingerprintOf(item)
-	first, found := slices.BinarySearchFunc(inv.items, want, func(s storedItem, want fingerprint) int {
-		return bytes.Compare(s.fingerprint[:], want[:])
-	})
-	if !found {
-		return storedItem{}, false
-	}
-	next := first + int(inv.claimed[first])
-	if next == len(inv.items) || inv.items[next].fingerprint != want {
-		return storedItem{}, false
-	}
-	inv.claimed[first]++
-	return inv.items[next], true
-}
-
-func (inv *inventory) reset() { clear(inv.claimed) }
