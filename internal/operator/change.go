@@ -3,15 +3,12 @@ package operator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
-	"github.com/parsec/parsec/internal/history"
 	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/outbox"
 )
@@ -183,100 +180,4 @@ func countFound(results []outbox.ChangeResult) (n int64) {
 		}
 	}
 	return n
-}
-
-// cancellation removes messages, and leaves a receipt for each.
-type cancellation struct {
-	*Operator
-	began outbox.Time
-	// removed has, by sink, the fingerprint of each message that may have been removed.
-	removed map[string][]int64
-}
-
-func (o *Operator) newCancellation() *cancellation {
-	return &cancellation{Operator: o, began: o.engine.Now(), removed: map[string][]int64{}}
-}
-
-func (*cancellation) name() string { return "cancel" }
-
-// fingerprint is the same for a row and the dead letter that is made of it.
-func fingerprint(messageID string, accepted time.Time) int64 {
-	return delivery.IDHash(messageID) ^ accepted.UnixMicro()
-}
-
-func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64) (dlq.Summary, error) {
-	req := outbox.SettleRequest{Sink: sinkName}
-	var receipts []outbox.Receipt
-	for row, err := range c.messages(ctx, outbox.ScanRequest{Sink: sinkName, Seqs: seqs, Reverse: true}) {
-		if err != nil {
-			return dlq.Summary{}, err
-		}
-		item := delivery.ItemOf(row, new(delivery.ProgressOf(row)))
-		req.Changes = append(req.Changes, changeOf(row, outbox.Remove))
-		receipts = append(receipts, outbox.Receipt{
-			MessageID: item.Message.ID, Tenant: row.Tenant, Cancelled: true,
-			AcceptedAt: item.AcceptedAt, At: c.engine.Now().Time(), Attempts: item.Attempts, History: item.History,
-		})
-	}
-	ctx = context.WithoutCancel(ctx) // what is removed must be counted, and get its receipt
-	results, err := c.engine.Change(ctx, req, false)
-
-	// The receipts follow the removal, since a message may have been delivered just before it.
-	var batch history.Batch
-	for i, r := range slices.Backward(results) {
-		if r.Found {
-			batch.Add(&receipts[i])
-			c.removed[sinkName] = append(c.removed[sinkName], fingerprint(receipts[i].MessageID, receipts[i].AcceptedAt))
-		}
-	}
-	if h := c.engine.HistorySettings(); !h.Off && batch.Bytes() > 0 {
-		keep := &outbox.Keep{Since: max(c.engine.Now().Add(-h.For), 0), Bytes: h.Size}
-		if _, err := c.engine.Settle(ctx, outbox.SettleRequest{Sink: sinkName, Receipts: batch.Receipts(), Keep: keep}); err != nil {
-			c.engine.Logger.Warn("cannot write receipts; these cancelled messages will be missing from the history", "error", err)
-		}
-	}
-	did := dlq.Summary{Cancelled: countFound(results)}
-	if did.Done = did.Cancelled; err == nil {
-		did.Done, did.Skipped = int64(len(seqs)), int64(len(seqs))-did.Cancelled
-	}
-	return did, err
-}
-
-// parkingTakes is longer than a message is in both the DLQ and the outbox while it is parked.
-const parkingTakes = 30 * time.Second
-
-// finish waits for every process to let go of the messages. One that was being
-// parked has then reached the DLQ, and is discarded from there.
-func (c *cancellation) finish(ctx context.Context) error {
-	ctx = context.WithoutCancel(ctx)
-	if err := c.engine.Heeded(ctx); err != nil {
-		return err
-	}
-	names, err := c.parkedSinks(ctx, slices.Collect(maps.Keys(c.removed)))
-	for _, name := range names {
-		err = cmp.Or(err, c.discardParked(ctx, name))
-	}
-	return err
-}
-
-func (c *cancellation) discardParked(ctx context.Context, sinkName string) error {
-	removed, since := c.removed[sinkName], c.began.Time().Add(-parkingTakes).UnixMilli()
-	if len(removed) == 0 {
-		return nil
-	}
-	slices.Sort(removed)
-	for item, err := range c.deadLetters(ctx, sinkName, dlq.Filter{}) {
-		if err != nil {
-			return err
-		}
-		if id, _ := dlq.ParseID(item.ID); id.MS < since {
-			break
-		}
-		if _, cancelled := slices.BinarySearch(removed, fingerprint(item.Message.ID, item.AcceptedAt)); cancelled {
-			if _, err := c.parked.DiscardLineage(ctx, item.ID); err != nil && !errors.Is(err, dlq.ErrNotFound) {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -103,6 +103,25 @@ func TestAMessageThatIsBeingParkedDoesNotStayParked(t *testing.T) {
 	}
 }
 
+func TestCancelLeavesTheDeadLetterOfAnotherMessageWithItsID(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		s.answerWith(func(_ context.Context, m sink.Message) error {
+			if strings.HasSuffix(m.Recipient["url"], "/gone") {
+				return sink.Terminal(errDown)
+			}
+			return errDown
+		})
+		p := s.start(parsec.Options{})
+		must(p.EnqueueMany(s.ctx, hooks, []sink.Message{
+			{ID: "m", Recipient: map[string]string{"url": "https://example.com/gone"}},
+			{ID: "m", Recipient: map[string]string{"url": "https://example.com/down"}},
+		}))
+		s.awaitWhere(p, "m", "waiting 1, dead_lettered 1")
+		must(p.Outbox().Cancel(s.ctx, []string{"m"}))
+		equal(s, "afterwards", s.where(p, "m"), "dead_lettered 1, cancelled 1")
+	})
+}
+
 func TestEraseCoversAReplayInFlight(t *testing.T) {
 	inFakeTime(t, func(s *site) {
 		p := s.console()

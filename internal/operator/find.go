@@ -3,6 +3,7 @@ package operator
 import (
 	"context"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/parsec/parsec/dlq"
@@ -118,6 +119,26 @@ func (s *search) inDLQ(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// deadLetters yields a sink's matching dead letters, newest first. An error ends them.
+func (o *Operator) deadLetters(ctx context.Context, sinkName string, f dlq.Filter) iter.Seq2[*dlq.Item, error] {
+	return func(yield func(*dlq.Item, error) bool) {
+		for opts := (dlq.ListOptions{Filter: f}); ; opts.Limit = dlq.MaxPageSize {
+			page, err := o.parked.List(ctx, sinkName, opts)
+			if err != nil {
+				yield(nil, err)
+			}
+			for i := range page.Items {
+				if !yield(&page.Items[i], nil) {
+					return
+				}
+			}
+			if opts.Cursor = page.NextCursor; opts.Cursor == "" {
+				return
+			}
+		}
+	}
 }
 
 func (s *search) inHistory(ctx context.Context) error {

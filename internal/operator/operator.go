@@ -6,7 +6,6 @@ package operator
 import (
 	"cmp"
 	"context"
-	"iter"
 	"slices"
 
 	"github.com/parsec/parsec/dlq"
@@ -118,26 +117,6 @@ func (o *Operator) parkedSinks(ctx context.Context, sinks scope) (names []string
 		}
 	}
 	return names, err
-}
-
-// deadLetters yields a sink's matching dead letters, newest first. An error ends them.
-func (o *Operator) deadLetters(ctx context.Context, sinkName string, f dlq.Filter) iter.Seq2[*dlq.Item, error] {
-	return func(yield func(*dlq.Item, error) bool) {
-		for opts := (dlq.ListOptions{Filter: f}); ; opts.Limit = dlq.MaxPageSize {
-			page, err := o.parked.List(ctx, sinkName, opts)
-			if err != nil {
-				yield(nil, err)
-			}
-			for i := range page.Items {
-				if !yield(&page.Items[i], nil) {
-					return
-				}
-			}
-			if opts.Cursor = page.NextCursor; opts.Cursor == "" {
-				return
-			}
-		}
-	}
 }
 
 func pageSize(limit int) (int, error) {

@@ -1,0 +1,124 @@
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/delivery"
+	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/history"
+	"github.com/parsec/parsec/internal/record"
+	"github.com/parsec/parsec/outbox"
+	"github.com/parsec/parsec/sink"
+)
+
+// cancellation removes messages, and leaves a receipt for each.
+type cancellation struct {
+	*Operator
+	began outbox.Time
+	// removed has, by sink, the fingerprint of each message that was removed.
+	removed map[string][]uint64
+}
+
+func (o *Operator) newCancellation() *cancellation {
+	return &cancellation{Operator: o, began: o.engine.Now(), removed: map[string][]uint64{}}
+}
+
+func (*cancellation) name() string { return "cancel" }
+
+// fingerprint is the same for a row and the dead letter that is made of it. It covers
+// the whole message, since one event may go to many receivers under one id.
+func fingerprint(m *sink.Message, accepted time.Time) uint64 {
+	digest := xxhash.New()
+	fmt.Fprintf(digest, "%d%q%q%q%q%q%q", accepted.UnixMicro(), m.ID, m.Tenant, m.OrderKey, m.Subject, m.Recipient, m.Headers)
+	_, _ = digest.Write(m.Body) // it cannot fail
+	return digest.Sum64()
+}
+
+func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64) (dlq.Summary, error) {
+	req := outbox.SettleRequest{Sink: sinkName}
+	var receipts []outbox.Receipt
+	var fingerprints []uint64
+	for row, err := range c.messages(ctx, outbox.ScanRequest{Sink: sinkName, Seqs: seqs, Reverse: true}) {
+		if err != nil {
+			return dlq.Summary{}, err
+		}
+		item := delivery.ItemOf(row, new(delivery.ProgressOf(row)))
+		req.Changes = append(req.Changes, changeOf(row, outbox.Remove))
+		fingerprints = append(fingerprints, fingerprint(&item.Message, item.AcceptedAt))
+		receipts = append(receipts, outbox.Receipt{
+			MessageID: item.Message.ID, Tenant: row.Tenant, Cancelled: true,
+			AcceptedAt: item.AcceptedAt, At: c.engine.Now().Time(), Attempts: item.Attempts, History: item.History,
+		})
+	}
+	ctx = context.WithoutCancel(ctx) // what is removed must be counted, and get its receipt
+	results, err := c.engine.Change(ctx, req, false)
+
+	// The receipts follow the removal, since a message may have been delivered just before it.
+	var batch history.Batch
+	for i, r := range slices.Backward(results) {
+		if r.Found {
+			batch.Add(&receipts[i])
+			c.removed[sinkName] = append(c.removed[sinkName], fingerprints[i])
+		}
+	}
+	if h := c.engine.HistorySettings(); !h.Off && batch.Bytes() > 0 {
+		keep := &outbox.Keep{Since: max(c.engine.Now().Add(-h.For), 0), Bytes: h.Size}
+		if _, err := c.engine.Settle(ctx, outbox.SettleRequest{Sink: sinkName, Receipts: batch.Receipts(), Keep: keep}); err != nil {
+			c.engine.Logger.Warn("cannot write receipts; these cancelled messages will be missing from the history", "error", err)
+		}
+	}
+	did := dlq.Summary{Cancelled: countFound(results)}
+	if did.Done = did.Cancelled; err == nil {
+		did.Done, did.Skipped = int64(len(seqs)), int64(len(seqs))-did.Cancelled
+	}
+	return did, err
+}
+
+// parkingTakes is longer than a message is in both the DLQ and the outbox while it is parked.
+const parkingTakes = 30 * time.Second
+
+// finish waits for every process to let go of the messages. One that was being
+// parked has then reached the DLQ, and is discarded from there.
+func (c *cancellation) finish(ctx context.Context) error {
+	ctx = context.WithoutCancel(ctx)
+	err := c.engine.Heeded(ctx)
+	for name, removed := range c.removed {
+		slices.Sort(removed)
+		err = cmp.Or(err, c.discardParked(ctx, name, removed))
+	}
+	return err
+}
+
+// discardParked reads the DLQ's store itself, since a list masks and cuts messages.
+func (c *cancellation) discardParked(ctx context.Context, sinkName string, removed []uint64) error {
+	req := dlq.ScanRequest{Sink: sinkName, After: dlq.ID{MS: c.began.Time().Add(-parkingTakes).UnixMilli()}, Limit: dlq.MaxBatch, MaxBytes: pageBytes}
+	for {
+		limited, cancel := context.WithTimeout(ctx, c.engine.StoreTimeout)
+		records, more, err := c.engine.DLQStore.Scan(limited, req)
+		if cancel(); err != nil {
+			return errcode.Unavailable.Errorf("the messages are cancelled, but the DLQ could not be checked for any that were being parked: %w", err)
+		}
+		for _, r := range records {
+			var content record.Content
+			if req.After = r.ID; !content.Decode(r.Data, r.Error) {
+				continue
+			}
+			if _, cancelled := slices.BinarySearch(removed, fingerprint(&content.Message, content.Accepted)); cancelled {
+				if _, err := c.parked.DiscardLineage(ctx, r.ID.String()); err != nil && !errors.Is(err, dlq.ErrNotFound) {
+					return err
+				}
+			}
+		}
+		if !more || len(records) == 0 {
+			return nil
+		}
+	}
+}
