@@ -1,6 +1,7 @@
 // Package admin serves a Parsec over HTTP, as one handler:
 //
 //	/parsec.v1.ParsecService/  RPC, for curl, Connect and gRPC
+//	/parsec.v1.BackupService/  backup and restore, in the same protocols
 //	/metrics                   Prometheus metrics
 //	/healthz, /readyz          health checks, which need no token
 //	/                          the console
@@ -48,7 +49,9 @@ func New(p *parsec.Parsec, opts Options) (*Handler, error) {
 	h.mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	h.mux.Handle("GET /readyz", readiness(status, tokens))
 	h.mux.Handle("GET /metrics", metrics(status, tokens))
-	h.mux.Handle(rpcPrefix, h.tracked(newRPC(svc, tokens, p.DLQ(), &opts)))
+	methods := h.tracked(newRPC(svc, tokens, p.DLQ(), &opts))
+	h.mux.Handle(rpcPrefix, methods)
+	h.mux.Handle(backupPrefix, methods)
 	// The console serves all remaining paths.
 	h.mux.Handle("/", h.tracked(console.New(svc, tokens, chargeForm)))
 	return h, nil

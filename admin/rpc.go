@@ -45,7 +45,9 @@ func policyOf(method string) policy {
 	case "DlqDiscard", "DlqReplayAll", "DlqDiscardAll", "DlqReplayAllStream", "DlqDiscardAllStream", "DlqExport",
 		"CancelAll", "SendNowAll", "CancelAllStream", "SendNowAllStream", "Pause", "Resume", "Erase":
 		return policy{auth.Managers, query}
-	case "DlqImport":
+	case "Backup", "RestoreProgress":
+		return policy{auth.Managers, query}
+	case "DlqImport", "Restore":
 		return policy{auth.Managers, upload}
 	case "Limits":
 		return policy{auth.Anyone, query}
@@ -65,7 +67,7 @@ type rpcHandler struct {
 }
 
 func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, opts *Options) *rpcHandler {
-	_, methods := parsecv1connect.NewParsecServiceHandler(rpc.Serve(svc),
+	options := connect.WithHandlerOptions(
 		rpc.Codecs(), boundedGzip(),
 		connect.WithCompressMinBytes(math.MaxInt), // compressing a page costs more than reading it
 		connect.WithConditionalHandlerOptions(func(spec connect.Spec) []connect.HandlerOption {
@@ -75,11 +77,14 @@ func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, opts *Op
 			return nil // limitBody bounds the whole request
 		}),
 	)
+	methods := http.NewServeMux()
+	methods.Handle(parsecv1connect.NewParsecServiceHandler(rpc.Serve(svc), options))
+	methods.Handle(parsecv1connect.NewBackupServiceHandler(rpc.ServeBackups(svc), options))
 	return &rpcHandler{svc: svc, tokens: tokens, queue: queue, opts: opts, methods: methods}
 }
 
 func (h *rpcHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	method := strings.TrimPrefix(r.URL.Path, rpcPrefix)
+	method := strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, rpcPrefix), backupPrefix)
 	policy := policyOf(method)
 	role, err := h.tokens.Bearer(r.Header)
 	if err == nil && policy.roles == 0 {
@@ -99,6 +104,10 @@ func (h *rpcHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method != http.MethodPost:
 		err = errcode.InvalidArgument.Errorf("%s is called with POST", method)
 	case enveloped:
+	case method == "Restore":
+		next = http.HandlerFunc(h.plainRestore)
+	case method == "Backup" && mediaType == "application/json":
+		next = http.HandlerFunc(h.plainBackup)
 	case policy.shape == upload:
 		next = http.HandlerFunc(h.plainImport)
 	case method == "DlqExport" && mediaType == "application/json":

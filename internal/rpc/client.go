@@ -22,6 +22,7 @@ import (
 // Client is a service.Service on a server.
 type Client struct {
 	client        parsecv1connect.ParsecServiceClient
+	backups       parsecv1connect.BackupServiceClient
 	transport     *http.Transport
 	authorization string
 }

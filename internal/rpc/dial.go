@@ -62,8 +62,10 @@ func Dial(address, token, caFile string) (*Client, error) {
 		Transport:     transport,
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
+	binary := connect.WithCodec(codec{"proto", proto.Marshal, proto.Unmarshal})
 	return &Client{
-		client:        parsecv1connect.NewParsecServiceClient(client, u.String(), connect.WithCodec(codec{"proto", proto.Marshal, proto.Unmarshal})),
+		client:        parsecv1connect.NewParsecServiceClient(client, u.String(), binary),
+		backups:       parsecv1connect.NewBackupServiceClient(client, u.String(), binary),
 		transport:     transport,
 		authorization: "Bearer " + token,
 	}, nil

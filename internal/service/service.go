@@ -19,6 +19,7 @@ import (
 // how far it got. Such a result can also come beside an error.
 type Service interface {
 	Outbox
+	Backups
 
 	// Status succeeds even if the store does not answer: see Status.StoreError.
 	Status(ctx context.Context) (Status, error)

@@ -1,4 +1,4 @@
-// Generate rebuilds the Go code under proto/ from parsec.proto. It needs no
+// Generate rebuilds the Go code under proto/ from its .proto files. It needs no
 // protoc. Run it with "make generate".
 package main
 
@@ -17,29 +17,28 @@ import (
 	"github.com/bufbuild/protocompile"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
-	"google.golang.org/protobuf/types/descriptorpb"
 	"google.golang.org/protobuf/types/pluginpb"
 )
 
-const (
-	root   = "../../proto"
-	source = "parsec/v1/parsec.proto"
-)
+const root = "../../proto"
 
 func main() {
 	log.SetFlags(0)
+	sources := []string{"parsec/v1/parsec.proto", "parsec/v1/backup.proto"}
 	compiler := protocompile.Compiler{
 		Resolver:       &protocompile.SourceResolver{ImportPaths: []string{root}},
 		SourceInfoMode: protocompile.SourceInfoStandard,
 	}
-	files, err := compiler.Compile(context.Background(), source)
+	files, err := compiler.Compile(context.Background(), sources...)
 	if err != nil {
 		log.Fatal(err)
 	}
 	request := &pluginpb.CodeGeneratorRequest{
-		FileToGenerate: []string{source},
+		FileToGenerate: sources,
 		Parameter:      new("paths=source_relative"),
-		ProtoFile:      []*descriptorpb.FileDescriptorProto{protodesc.ToFileDescriptorProto(files[0])},
+	}
+	for _, file := range files {
+		request.ProtoFile = append(request.ProtoFile, protodesc.ToFileDescriptorProto(file))
 	}
 	for _, plugin := range []string{"protoc-gen-go", "protoc-gen-connect-go"} {
 		if err := run(plugin, request); err != nil {

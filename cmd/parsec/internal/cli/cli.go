@@ -142,6 +142,7 @@ Exit status: 0 done, 1 error, 2 usage, 3 a replay that did not deliver everythin
 	root.AddCommand(a.statusCommand(), a.serveCommand(), a.publishCommand(), queue, a.requeueCommand(), a.demoCommand())
 	root.AddCommand(a.findCommand(), a.historyCommand(), a.tenantsCommand(), a.cancelCommand(), a.sendNowCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.eraseCommand())
+	root.AddCommand(a.backupCommand(), a.restoreCommand(), a.compactCommand())
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		// Otherwise an unknown shell gets the help text, and status 0.

@@ -74,7 +74,7 @@ func (a *app) importCommand() *cobra.Command {
 		Long: `Add the items of an export to the DLQ; - is stdin. They get new ids, and keep their
 times, histories and lineages. Every line is checked before any is written. Items that
 are already there are skipped, so it is safe to run again.`,
-		Example: "  parsec dlq import backup.jsonl\n  parsec dlq import backup.jsonl --dlq redis://localhost:6379 --yes",
+		Example: "  parsec dlq import export.jsonl\n  parsec dlq import export.jsonl --dlq redis://localhost:6379 --yes",
 		Args:    arguments(1, 1, "one file"),
 	}
 	job.addFlags(cmd)
@@ -83,7 +83,7 @@ are already there are skipped, so it is safe to run again.`,
 		if err := a.checkTarget(); err != nil {
 			return err
 		}
-		return a.withRereadable(ctx, args[0], func(input func() io.Reader) error {
+		return a.withRereadable(ctx, args[0], func(input func() *io.SectionReader) error {
 			load := func(svc service.Service) error {
 				return a.runCopy(ctx, &job, func(opts dlq.CopyOptions) (copied, error) {
 					c, err := svc.Import(ctx, input(), opts)
@@ -105,14 +105,14 @@ are already there are skipped, so it is safe to run again.`,
 
 // withRereadable gives use a way to read an input from its start, any number
 // of times. A pipe is first kept in a private temporary file.
-func (a *app) withRereadable(ctx context.Context, path string, use func(func() io.Reader) error) error {
+func (a *app) withRereadable(ctx context.Context, path string, use func(func() *io.SectionReader) error) error {
 	input, err := a.openInput(path)
 	if err != nil {
 		return err
 	}
 	defer input.Close()
 	fromStart := func(file *os.File, size int64) error {
-		return use(func() io.Reader { return io.NewSectionReader(file, 0, size) })
+		return use(func() *io.SectionReader { return io.NewSectionReader(file, 0, size) })
 	}
 	if file, ok := input.(*os.File); ok {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
@@ -138,10 +138,10 @@ func (a *app) migrateCommand() *cobra.Command {
 	var from, to storeRef
 	cmd := &cobra.Command{
 		Use:   "migrate --from URL --to URL",
-		Short: "Copy the DLQ and the outbox to another store",
-		Long: `Copy the DLQ and the outbox to another store, and leave the source as it is. Stop the
-servers that use the source first. Items get new ids. Those that are already there are
-skipped, so it is safe to run again.`,
+		Short: "Copy the DLQ, outbox, pauses and history to another store",
+		Long: `Copy the DLQ, outbox, pauses and history to another store, and leave the source as it is.
+Stop the servers that use the source first. Items get new ids. Those that are already
+there are skipped, so it is safe to run again. The target sends nothing until it has ended.`,
 		Example: "  parsec dlq migrate --from bolt:/var/lib/parsec/dlq.db --to postgres://parsec@localhost/parsec",
 		Args:    arguments(0, 0, "no arguments"),
 	}
