@@ -101,7 +101,7 @@ func (s *site) countPostgres(b *bookkeeping) {
 	conn, err := pgx.Connect(s.Context(), s.postgres.URL)
 	rig.Must(s, err)
 	defer conn.Close(s.Context())
-	rows, _ := conn.Query(s.Context(), "SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ($1, $1 || '_outbox')", liveStore)
+	rows, _ := conn.Query(s.Context(), "SELECT schemaname, tablename FROM pg_tables WHERE schemaname IN ($1, $2)", liveStore, liveStore+"_outbox")
 	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[struct{ Schema, Name string }])
 	rig.Must(s, err)
 	for _, table := range tables {

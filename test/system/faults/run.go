@@ -60,7 +60,7 @@ type run struct {
 	logs  string
 	began time.Time
 	// The binaries.
-	real, stepping string
+	real, stepping, mutant string
 
 	mu   sync.Mutex
 	open []*site
@@ -73,7 +73,8 @@ type run struct {
 func (r *run) execute(s *scope) {
 	r.real = rig.Build(s)
 	if r.soak == 0 {
-		r.stepping = rig.BuildStepping(s)
+		// No compiler runs beside the sites, whose leases it would make run out.
+		r.stepping, r.mutant = rig.BuildStepping(s), rig.BuildMutant(s)
 	}
 	var sites sync.WaitGroup
 	start := func(name string, body func(*scope)) {
@@ -116,7 +117,7 @@ func (r *run) runSite(sc *scope, name string) {
 // catchMutant shows that the audit can fail. A build that acknowledges before
 // it writes gets the same traffic, five kills and the same audit.
 func (r *run) catchMutant(sc *scope) {
-	s := newSite(sc, r, "mutant", "bolt", rig.BuildMutant(sc))
+	s := newSite(sc, r, "mutant", "bolt", r.mutant)
 	s.exercise(func() {
 		for range 5 {
 			s.inject(faultKind{killName, s.kill})
