@@ -1,6 +1,6 @@
 // Command bench measures Parsec beside the libraries that a Go team would pick
 // instead, on servers that it starts itself. The module's Go benchmarks measure
-// it against its own stores. docs/speed.md gives the method.
+// it against its own stores. README.md gives the method.
 package main
 
 import (
