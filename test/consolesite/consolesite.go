@@ -21,6 +21,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/admin"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
@@ -139,6 +140,35 @@ func (s *Site) ParkMany(n int, errorText string) (ids []string) {
 	return ids
 }
 
+// Enqueue puts a message in a sink's outbox.
+func (s *Site) Enqueue(sinkName string, m sink.Message, opts ...parsec.EnqueueOption) {
+	s.Helper()
+	must(s.Parsec.Enqueue(s.Context(), sinkName, m, opts...))(s)
+}
+
+// Await waits until a tenant's message is in a state, and returns it.
+func (s *Site) Await(messageID, tenant string, state dlq.State) (match outbox.Match) {
+	s.Helper()
+	s.eventually(fmt.Sprintf("%q of %q is %s", messageID, tenant, state), func() bool {
+		for _, match = range must(s.Parsec.Find(s.Context(), messageID))(s).Matches {
+			if match.Tenant == tenant && match.State == state {
+				return true
+			}
+		}
+		return false
+	})
+	return match
+}
+
+func (s *Site) eventually(what string, holds func() bool) {
+	s.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			s.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
 // Load imports items.
 func (s *Site) Load(items ...dlq.Item) {
 	s.Helper()
@@ -186,7 +216,8 @@ func NewOutage(tb testing.TB, items int) *Site {
 		o.Sinks = append(o.Sinks, sink.Func("receipts", accept), sink.Func("ops-alerts", accept),
 			sink.Func("warehouse", func(context.Context, sink.Message) error { return errors.New(refused) }))
 		o.PerSink = map[string]parsec.SinkOptions{
-			"orders": {Breaker: &parsec.Breaker{}}, "warehouse": {Breaker: &parsec.Breaker{Failures: 1, ProbeAfter: time.Hour}},
+			"orders":    {Breaker: &parsec.Breaker{}},
+			"warehouse": {Breaker: &parsec.Breaker{Failures: 1, ProbeAfter: time.Hour}, OutboxRetry: retrier.Config{MaxAttempts: 100}},
 		}
 		report := func(pending, handled, dead int64) admin.Reporter {
 			return func(context.Context) admin.Report {

@@ -18,8 +18,9 @@ import (
 )
 
 func pagesAndActions(id string) (pages, actions []string) {
-	return []string{"", "causes", "items?sink=orders", "item?id=" + id},
-		[]string{"replay?id=" + id, "discard?id=" + id, "edit?id=" + id, "run?action=discard&id=" + id, "stop"}
+	return []string{"", "causes", "items?sink=orders", "item?id=" + id, "items?in=outbox", "history", "tenants", "tenant?tenant=cus_1", "find?q=" + id},
+		[]string{"replay?id=" + id, "discard?id=" + id, "edit?id=" + id, "run?action=discard&id=" + id, "stop",
+			"cancel?id=" + id, "send-now?id=" + id, "pause?sink=orders", "resume?sink=orders", "erase?tenant=cus_1"}
 }
 
 func TestOnlySignInIsOpen(t *testing.T) {

@@ -109,7 +109,7 @@ func TestBadRunsChangeNothing(t *testing.T) {
 		"action=discard&sink=orders&error=+":             "needs a filter, or all",
 		"action=discard&sink=orders&all=true&error=ref":  "not both",
 		"action=discard&error=ref&id=" + id:              "not both",
-		"action=purge&sink=orders&all=true":              "must be replay or discard",
+		"action=purge&sink=orders&all=true":              "must be replay, discard, cancel or send-now",
 		"action=discard" + strings.Repeat("&id="+id, 51): "over the limit of 50",
 	} {
 		u.get("bulk?"+query).want(http.StatusBadRequest, want)

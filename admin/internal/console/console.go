@@ -52,7 +52,9 @@ func New(s service.Service, tokens *auth.Tokens, charge Charge) http.Handler {
 	c := &console{charge: charge, service: s, tokens: tokens, templates: parseTemplates(), runs: map[string]context.CancelFunc{}}
 	c.pages = map[string]handler{
 		"": c.overview, "causes": c.causes, "items": c.list, "item": c.item,
-		"edit": managing(c.editForm), "bulk": managing(c.confirm),
+		"find": c.find, "message": c.message, "waiting": c.waiting, "receipt": c.receipt,
+		"tenants": c.tenants, "tenant": c.tenant, "history": c.history,
+		"edit": managing(c.editForm), "bulk": managing(c.confirm), "erase": managing(c.confirmErase),
 	}
 	mux := http.NewServeMux()
 	route := func(pattern string, h handler) {
@@ -77,7 +79,10 @@ func New(s service.Service, tokens *auth.Tokens, charge Charge) http.Handler {
 		route("GET /"+path, c.signedIn(page))
 	}
 	route("POST /edit", c.signedIn(managing(c.withChargedForm(maxEditBytes, c.edit))))
-	for path, action := range map[string]handler{"replay": c.replay, "discard": c.discard, "run": c.run} {
+	for path, action := range map[string]handler{
+		"replay": c.replay, "discard": c.discard, "run": c.run, "cancel": c.cancel, "send-now": c.sendNow,
+		"pause": c.pause, "resume": c.resume, "erase": c.erase,
+	} {
 		route("POST /"+path, c.signedIn(managing(c.withChargedForm(maxFormBytes, action))))
 	}
 	route("POST /stop", c.signedIn(managing(withForm(maxFormBytes, c.stop))))

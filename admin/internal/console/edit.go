@@ -134,7 +134,7 @@ func (e *editor) read(form url.Values) (*dlq.Patch, error) {
 }
 
 func (c *console) editor(r *http.Request) (*editor, error) {
-	shown, err := c.shown(r)
+	shown, err := c.deadLetter(r)
 	if err == nil && shown.Item.Damaged {
 		err = errcode.InvalidArgument.Errorf("item %s is damaged, so there is no message to edit; export or discard it", shown.Item.ID)
 	}

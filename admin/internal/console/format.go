@@ -52,6 +52,29 @@ func span(d time.Duration) string {
 	return fmt.Sprintf("%d days", d/day)
 }
 
+// elapsed is span, but finer under a minute.
+func elapsed(d time.Duration) string {
+	switch {
+	case d < time.Millisecond:
+		return "<1 ms"
+	case d < time.Second:
+		return fmt.Sprintf("%d ms", d/time.Millisecond)
+	case d < time.Minute:
+		return fmt.Sprintf("%.1f s", d.Seconds())
+	}
+	return span(d)
+}
+
+func seconds(s float64) string { return elapsed(time.Duration(s * float64(time.Second))) }
+
+// due says how soon t is.
+func due(t time.Time) string {
+	if wait := time.Until(t); wait >= time.Second {
+		return "in " + span(wait)
+	}
+	return "now"
+}
+
 func stamp(t time.Time) string { return t.UTC().Format(time.DateTime) }
 
 // words turns a name such as circuit_open into words.
@@ -71,6 +94,15 @@ func legible(s string) string {
 		return s
 	}
 	return strconv.Quote(s)
+}
+
+// label shows a tenant, key or id. One with a line break or with space around it
+// is quoted, or it would look the same as another.
+func label(s string) string {
+	if s = shorten(s, 300); s != strings.TrimSpace(s) || strings.ContainsAny(s, "\r\n\t") {
+		return strconv.Quote(s)
+	}
+	return legible(s)
 }
 
 // brief is legible, cut to fit a row.

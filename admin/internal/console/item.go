@@ -1,32 +1,30 @@
 package console
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
 )
 
-type itemView struct {
-	service.Shown
+// messageView is the page of one message, wherever it is.
+type messageView struct {
+	Message  message
+	Timeline []event
 	Body     body
-	Timeline []attemptRow
+	Lineage  []dlq.Item
 	// Compared has a row for each field, with a cell for each entry of the lineage.
 	Compared []comparison
-}
-
-type attemptRow struct {
-	Number int
-	At     time.Time
-	// Gap is the time since the attempt listed before.
-	Gap, Error string
+	// Holds is set if later messages of its order key wait for this dead letter.
+	Holds bool
 }
 
 type comparison struct {
@@ -45,31 +43,53 @@ func (c *console) shown(r *http.Request) (service.Shown, error) {
 	return c.service.Show(r.Context(), strings.TrimSpace(r.URL.Query().Get("id")))
 }
 
+// deadLetter is shown, for an action that a waiting message does not have.
+func (c *console) deadLetter(r *http.Request) (service.Shown, error) {
+	shown, err := c.shown(r)
+	if err == nil && shown.Item.State != "" {
+		err = errcode.InvalidArgument.Errorf("item %s is in the outbox, and is not a dead letter; send it now or cancel it", shown.Item.ID)
+	}
+	return shown, err
+}
+
 func (c *console) item(w http.ResponseWriter, r *http.Request) error {
 	shown, err := c.shown(r)
 	if err != nil {
 		return err
 	}
-	return c.render(w, r, page{Template: "item", Title: "Item " + shown.Item.ID, Tab: "items", Data: itemView{
-		Shown: shown, Body: formatBody(&shown.Item), Timeline: timeline(&shown.Item), Compared: compare(shown.Lineage),
-	}})
+	return c.showItem(w, r, &shown)
 }
 
-// timeline numbers the attempts. A history that was cut has the first and the latest.
-func timeline(item *dlq.Item) []attemptRow {
-	attempts := make([]attemptRow, len(item.History))
-	dropped := max(item.Attempts-len(attempts), 0)
-	for i, a := range item.History {
-		attempts[i] = attemptRow{Number: 1, At: a.At, Error: a.Error}
-		if i > 0 {
-			attempts[i].Number = i + 1 + dropped
-			gap := a.At.Sub(item.History[i-1].At)
-			if attempts[i].Gap = span(gap); gap < time.Minute {
-				attempts[i].Gap = fmt.Sprintf("%.1f s", gap.Seconds())
-			}
-		}
+func (c *console) showItem(w http.ResponseWriter, r *http.Request, shown *service.Shown) (err error) {
+	v := &messageView{Message: messageOfItem(shown.Item), Body: formatBody(&shown.Item), Lineage: shown.Lineage, Compared: compare(shown.Lineage)}
+	if v.Holds, err = c.holdsKey(r.Context(), v.Message); err != nil {
+		return err
 	}
-	return attempts
+	return c.showMessage(w, r, v)
+}
+
+func (c *console) showMessage(w http.ResponseWriter, r *http.Request, v *messageView) error {
+	v.Timeline = timeline(v.Message)
+	tab := "outbox"
+	if v.Message.Parked() {
+		tab = "items"
+	} else if v.Message.Left() {
+		tab = "history"
+	}
+	return c.render(w, r, page{Template: "message", Title: v.Message.Title(), Tab: tab, Data: v})
+}
+
+// holdsKey reports whether m is a dead letter whose order key has held messages.
+func (c *console) holdsKey(ctx context.Context, m message) (bool, error) {
+	if !m.Parked() || m.OrderKey == "" {
+		return false, nil
+	}
+	held := service.Selection{Sink: m.Sink, Outbox: true, Filter: dlq.Filter{Tenant: m.Tenant, State: dlq.StateHeld, Search: m.OrderKey}}
+	page, err := c.service.List(ctx, held, dlq.DefaultPageSize, "")
+	if errors.Is(err, dlq.ErrConfigInvalid) { // there is no outbox
+		return false, nil
+	}
+	return slices.ContainsFunc(page.Items, func(it dlq.Item) bool { return it.OrderKey == m.OrderKey }), err
 }
 
 func compare(lineage []dlq.Item) []comparison {
@@ -110,10 +130,8 @@ func lines(m map[string]string) string {
 	return strings.Join(lines, "\n")
 }
 
-func listLink(sinkName string) string { return link("items", url.Values{"sink": {sinkName}}) }
-
 func (c *console) replay(w http.ResponseWriter, r *http.Request) error {
-	shown, err := c.shown(r)
+	shown, err := c.deadLetter(r)
 	if err != nil {
 		return err
 	}
@@ -122,10 +140,16 @@ func (c *console) replay(w http.ResponseWriter, r *http.Request) error {
 
 // send replays an item, and leads to where the outcome can be seen.
 func (c *console) send(w http.ResponseWriter, r *http.Request, item *dlq.Item, edit *dlq.Patch) error {
-	result, err := c.service.Replay(r.Context(), item.ID, edit)
+	replay := c.service.Replay
+	if r.URL.Query().Get("async") == "true" {
+		replay = c.service.ReplayAsync
+	}
+	result, err := replay(r.Context(), item.ID, edit)
 	switch {
 	case err != nil:
 		return err
+	case result.Outcome == dlq.Queued:
+		return announce(w, r, notice{"good", "Moved to the outbox, which sends it from now on."}, outboxLink(item.Sink))
 	case result.Outcome == dlq.Delivered:
 		return announce(w, r, notice{"good", "Delivered. Item " + item.ID + " has left the queue."}, listLink(item.Sink))
 	case result.NewID != "":
@@ -135,7 +159,7 @@ func (c *console) send(w http.ResponseWriter, r *http.Request, item *dlq.Item, e
 }
 
 func (c *console) discard(w http.ResponseWriter, r *http.Request) error {
-	shown, err := c.shown(r)
+	shown, err := c.deadLetter(r)
 	if err != nil {
 		return err
 	}

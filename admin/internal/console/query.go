@@ -25,6 +25,12 @@ func link(path string, values url.Values) string {
 
 func itemLink(id string) string { return link("item", url.Values{"id": {id}}) }
 
+func listLink(sinkName string) string { return link("items", url.Values{"sink": {sinkName}}) }
+
+func outboxLink(sinkName string) string {
+	return link("items", url.Values{"sink": {sinkName}, "in": {"outbox"}})
+}
+
 func filterNames() (names []string) {
 	for _, field := range service.FilterFields() {
 		names = append(names, field.Name)
@@ -38,33 +44,48 @@ type query struct {
 	values url.Values
 }
 
-// readQuery reads a sink, a filter and the named extra fields. It refuses
-// anything else, since a field that was ignored would widen the filter. Beside
-// an error comes what was typed, for the form to show again.
-func readQuery(r *http.Request, extra ...string) (query, error) {
+// readFields reads the named fields of a URL. It refuses any other, since one that
+// was ignored could widen an action. Beside an error comes what was typed, for
+// the form to show again.
+func readFields(r *http.Request, names ...string) (query, error) {
 	invalid := errcode.InvalidArgument.Errorf
 	values, err := url.ParseQuery(r.URL.RawQuery)
 	q := query{values: values}
-	q.Sink = q.Get("sink")
+	q.Sink, q.Outbox = q.Get("sink"), q.Get("in") == "outbox"
 	if err != nil {
 		return q, invalid("the address cannot be read: %w", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		switch {
-		case name != "sink" && !slices.Contains(extra, name) && !slices.Contains(filterNames(), name):
-			return q, invalid("%.64q is not a filter; use %s", name, strings.Join(filterNames(), ", "))
+		case !slices.Contains(names, name):
+			return q, invalid("%.64q is not a filter; use %s", name, strings.Join(names, ", "))
 		case len(values[name]) > 1 && name != "id":
 			return q, invalid("%s is given more than once", name)
 		}
 	}
+	return q, nil
+}
+
+// readQuery reads a sink, a filter and the named extra fields.
+func readQuery(r *http.Request, extra ...string) (query, error) {
+	q, err := readFields(r, slices.Concat(filterNames(), []string{"sink"}, extra)...)
+	if err != nil {
+		return q, err
+	}
 	if q.Filter, err = service.ParseFilter(q.Get); err == nil && q.Filter.Reason != "" {
-		values.Set("reason", string(q.Filter.Reason)) // as the form's choices spell it
+		q.values.Set("reason", string(q.Filter.Reason)) // as the form's choices spell it
 	}
 	return q, err
 }
 
-// Get returns a field as it was typed, without the space around it.
-func (q query) Get(name string) string { return strings.TrimSpace(q.values.Get(name)) }
+// Get returns a field without the space around it. A tenant or a message id keeps
+// its space, since without it the name would be another's.
+func (q query) Get(name string) string {
+	if name == "tenant" || name == "message_id" {
+		return q.values.Get(name)
+	}
+	return strings.TrimSpace(q.values.Get(name))
+}
 
 // Terms returns the filter's fields that are set.
 func (q query) Terms() map[string]string {
@@ -88,6 +109,14 @@ func (q query) Link(path string, pairs ...string) string {
 		values.Set(pair[0], pair[1])
 	}
 	return link(path, values)
+}
+
+// Here is Link for a page that lists the same queue.
+func (q query) Here(path string, pairs ...string) string {
+	if q.Outbox {
+		pairs = append(pairs, "in", "outbox")
+	}
+	return q.Link(path, pairs...)
 }
 
 // Reasons lists the choices of the reason field.

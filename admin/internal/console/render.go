@@ -22,6 +22,8 @@ type page struct {
 	Tab    string
 	Status int // default 200
 	Data   any
+	// Search is what the search box holds.
+	Search string
 
 	// Set by render.
 	Root   string // from the page to the console's directory
@@ -32,13 +34,19 @@ type page struct {
 // Manages reports whether the page may offer actions.
 func (p page) Manages() bool { return p.Role.In(auth.Managers) }
 
+// manages reports whether the request may be offered actions.
+func manages(r *http.Request) bool { return auth.RoleOf(r.Context()).In(auth.Managers) }
+
 func parseTemplates() map[string]*template.Template {
 	layout := template.Must(template.New("layout.html").Funcs(template.FuncMap{
 		"number": number, "count": count, "size": size, "age": age, "stamp": stamp,
-		"words": words, "text": legible, "brief": brief, "itemLink": itemLink,
-	}).ParseFS(files, "templates/layout.html", "templates/parts.html"))
+		"words": words, "text": legible, "brief": brief, "label": label, "seconds": seconds, "due": due,
+		"itemLink": itemLink, "listLink": listLink, "outboxLink": outboxLink, "tenantLink": tenantLink, "searchLink": searchLink,
+	}).ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/tables.html"))
 	templates := map[string]*template.Template{}
-	for _, name := range []string{"sign-in", "error", "overview", "causes", "list", "item", "edit", "bulk"} {
+	for _, name := range []string{
+		"sign-in", "error", "overview", "causes", "list", "history", "results", "message", "tenants", "tenant", "edit", "bulk", "erase",
+	} {
 		templates[name] = template.Must(template.Must(layout.Clone()).ParseFS(files, "templates/"+name+".html"))
 	}
 	return templates
@@ -81,7 +89,7 @@ func problemOf(err error) *problem {
 		p.Status, p.Title = http.StatusRequestEntityTooLarge, "That is too large"
 	case p.Code == errcode.NotFound:
 		p.Status, p.Title = http.StatusNotFound, "No such item"
-		p.Hint = "To find an item by its message id, filter its sink’s items."
+		p.Hint = "To see where a message has gone, search for its message id."
 	case p.Code == errcode.InvalidArgument:
 		p.Status, p.Title = http.StatusBadRequest, "That cannot be used"
 	case p.Code == errcode.AuthDenied:

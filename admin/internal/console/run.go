@@ -36,7 +36,10 @@ func readRun(r *http.Request) (*job, error) {
 		return nil, err
 	case len(j.IDs) == 0 && j.bulk.Through == "":
 		return nil, errcode.InvalidArgument.Errorf("the run was not counted first; start it from a list or a cause")
-	case !j.Replay:
+	case j.Action != actionReplay:
+		return j, nil
+	case r.PostForm.Has("async"):
+		j.bulk.Async = true
 		return j, nil
 	}
 	text := r.PostFormValue("rate")

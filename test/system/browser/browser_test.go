@@ -143,6 +143,7 @@ func TestInBrowser(t *testing.T) {
 	t.Run("from a shared link to an empty queue", drive(browser, drainQueue))
 	t.Run("stop and leave a run", drive(browser, stopRun))
 	t.Run("edit, replay and discard one item", drive(browser, correctItem))
+	t.Run("find a message and release its key", drive(browser, answerSupport))
 	t.Run("markup stays text", drive(browser, showMarkup))
 	t.Run("every page fits", drive(browser, tour))
 }
@@ -155,9 +156,7 @@ func drainQueue(b *tab) {
 	b.open(s.URL + "items?sink=orders&error=401")
 	b.enterToken(consolesite.ManageToken)
 	b.await("#total", "5 items")
-	// KeyEvent would type the slash even though the page has taken the key.
-	must(chromedp.Call(b.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))(b)
-	b.do(chromedp.KeyEvent("Order 3"))
+	b.fill("[name=search]", " Order 3 ")
 	b.load(chromedp.KeyEvent(kb.Enter))
 	b.await("#total", "1 item")
 	if got := b.eval("location.search"); got != "?sink=orders&search=Order+3&error=401" {
@@ -232,7 +231,9 @@ func correctItem(b *tab) {
 	}
 	id := s.Park(stored, "smtp send: 550 no such domain")
 	b.signIn(s, "", consolesite.ManageToken)
-	b.fill(".jump input", id)
+	// KeyEvent would type the slash even though the page has taken the key.
+	must(chromedp.Call(b.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Key: "/", Text: "/"}))(b)
+	b.do(chromedp.KeyEvent(id))
 	b.load(chromedp.KeyEvent(kb.Enter))
 
 	s.Down.Store(true)
@@ -263,7 +264,7 @@ func showMarkup(b *tab) {
 	const markup = `"'></textarea></pre></title><img id=injected src=x><script>console.log(1)</script>`
 	s := consolesite.New(b)
 	pair := map[string]string{markup: markup}
-	id := s.Park(sink.Message{ID: markup, Subject: markup, Body: []byte(markup), Recipient: pair, Headers: pair}, markup)
+	id := s.Park(sink.Message{ID: markup, Tenant: markup + "\n", Subject: markup, Body: []byte(markup), Recipient: pair, Headers: pair}, markup)
 	s.Down.Store(true)
 	must(s.Parsec.DLQ().Replay(b.Context(), id))(b)
 	b.signIn(s, "", consolesite.ManageToken)
@@ -274,49 +275,56 @@ func showMarkup(b *tab) {
 			b.Errorf("%s does not show the markup as text", path)
 		}
 	}
+
+	// A field cannot hold the tenant's line break, but the filter must keep it.
+	b.open(s.URL + "items")
+	b.follow(".whose a")
+	b.follow("#parked header a")
+	b.follow("#apply")
+	b.await("#total", "2 items")
 }
 
-// tour opens each page wide in both themes and on a phone. If PARSEC_SCREENSHOTS
-// names a directory, it saves a picture of each there.
-func tour(b *tab) {
-	s := consolesite.NewOutage(b, 2000)
-	look := func(name string) {
-		b.Helper()
-		backgrounds := map[string]bool{}
-		for _, view := range []struct {
-			name, scheme string
-			width        int64
-		}{{"phone", "light", 375}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
-			must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
-				Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: view.scheme}},
-			}))(b)
-			b.do(chromedp.EmulateViewport(view.width, 800))
-			if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
-				b.Errorf("%s scrolls sideways (%s)", name, view.name)
-			}
-			backgrounds[b.eval("getComputedStyle(document.documentElement).backgroundColor")] = true
-			if dir := os.Getenv("PARSEC_SCREENSHOTS"); dir != "" {
-				picture := must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))(b)
-				if err := os.WriteFile(filepath.Join(dir, name+"-"+view.name+".png"), picture, 0o644); err != nil {
-					b.Fatal(err)
-				}
-			}
+// look checks the page in a wide window, in both themes, and on a phone. If
+// PARSEC_SCREENSHOTS names a directory, it saves a picture of each there.
+func (b *tab) look(name string) {
+	b.Helper()
+	backgrounds := map[string]bool{}
+	for _, view := range []struct {
+		name, scheme string
+		width        int64
+	}{{"phone", "light", 375}, {"dark", "dark", 1280}, {"light", "light", 1280}} {
+		must(chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+			Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: view.scheme}},
+		}))(b)
+		b.do(chromedp.EmulateViewport(view.width, 800))
+		if b.eval("document.documentElement.scrollWidth > innerWidth") != "false" {
+			b.Errorf("%s scrolls sideways (%s)", name, view.name)
 		}
-		if len(backgrounds) != 2 {
-			b.Errorf("%s has the backgrounds %v, want a light and a dark one", name, backgrounds)
+		backgrounds[b.eval("getComputedStyle(document.documentElement).backgroundColor")] = true
+		if dir := os.Getenv("PARSEC_SCREENSHOTS"); dir != "" {
+			picture := must(chromedp.Run(b.ctx, chromedp.FullScreenshot(100)))(b)
+			if err := os.WriteFile(filepath.Join(dir, name+"-"+view.name+".png"), picture, 0o644); err != nil {
+				b.Fatal(err)
+			}
 		}
 	}
+	if len(backgrounds) != 2 {
+		b.Errorf("%s has the backgrounds %v, want a light and a dark one", name, backgrounds)
+	}
+}
+
+func tour(b *tab) {
+	s := consolesite.NewOutage(b, 2000)
 	visit := func(name, path string) {
 		b.Helper()
 		b.open(s.URL + path)
-		look(name)
+		b.look(name)
 	}
 	visit("sign-in", "sign-in")
 	b.signIn(s, "", consolesite.ManageToken)
-	look("overview")
+	b.look("outage")
 	visit("causes", "causes")
 	visit("items", "items?sink=orders&since=7h")
-	visit("outbox", "items?sink=warehouse&in=outbox")
 	visit("no-match", "items?sink=orders&search=nothing+has+this")
 
 	first := must(s.Parsec.DLQ().List(b.Context(), "orders", dlq.ListOptions{Filter: dlq.Filter{Error: "503 "}}))(b).Items[0].ID
@@ -326,14 +334,14 @@ func tour(b *tab) {
 	s.Down.Store(false)
 	visit("item", "item?id="+first)
 	b.click("#discard")
-	look("discard")
+	b.look("discard")
 	visit("edit", "edit?id="+first)
 	long := strings.Repeat("unbroken", 200)
 	visit("binary", "item?id="+s.Park(sink.Message{Subject: long, Body: []byte("\x89PNG\r\n\x1a\n" + long + long + long)}, long))
 	visit("damaged", "item?id="+s.LoadDamaged())
 	visit("confirm", "bulk?action=replay&sink=orders&error=503+Service&since=1d")
 	b.startRun("5")
-	look("run")
+	b.look("run")
 	b.refusals = 2
 	visit("bad-date", "items?sink=orders&since=01/02/2027")
 	visit("gone", "item?id=1-1")
@@ -348,7 +356,7 @@ func tour(b *tab) {
 	if got := b.eval("document.querySelectorAll('[data-sink]:not([hidden])').length"); got != "3" {
 		b.Errorf("the search leaves %s sinks, want 3", got)
 	}
-	look("many-sinks")
+	b.look("many-sinks")
 }
 
 func must[T any](value T, err error) func(testing.TB) T {

@@ -17,10 +17,21 @@ addEventListener("keydown", (event) => {
   }
 });
 
-// A filter's URL is shared, so it leaves out the empty fields.
-$(".filters")?.addEventListener("formdata", ({ formData }) => {
-  for (const [name, value] of [...formData]) if (value === "") formData.delete(name);
-});
+// A query's URL is shared, so it leaves out the empty fields. What was typed loses the space
+// around it. What was not goes on exactly as it came, though a field cannot hold a line break.
+for (const form of all("[data-query]")) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    const before = new URLSearchParams(location.search);
+    const after = new URLSearchParams();
+    const oneLine = (text) => text?.replace(/[\r\n]/g, "");
+    for (const [name, value] of new FormData(form)) {
+      const exact = oneLine(before.get(name)) === oneLine(value) ? before.get(name) : value.trim();
+      if (exact) after.set(name, exact);
+    }
+    location.assign(`${form.action}?${after}`);
+  });
+}
 
 $("#find-sink")?.addEventListener("input", ({ target }) => {
   const wanted = target.value.trim().toLowerCase();
@@ -32,7 +43,10 @@ $("#find-sink")?.addEventListener("input", ({ target }) => {
 // A replay lasts as long as its retries, and a second click would interrupt it.
 for (const button of all("[data-busy]")) {
   const label = button.textContent;
-  const show = (busy) => Object.assign(button, { disabled: busy, textContent: busy ? button.dataset.busy : label });
+  const show = (busy) => {
+    button.textContent = busy ? button.dataset.busy : label;
+    for (const other of button.form.querySelectorAll("button")) other.disabled = busy;
+  };
   button.form.addEventListener("submit", () => show(true));
   addEventListener("pageshow", () => show(false));
 }
@@ -52,7 +66,7 @@ function watchSelection(tickAll) {
     tickAll.checked = ticked === boxes.length;
     tickAll.indeterminate = ticked > 0 && !tickAll.checked;
     $("#ticked").textContent = ticked ? `${ticked} selected` : "";
-    for (const button of all("#rows button")) button.disabled = ticked === 0;
+    for (const button of all("#rows > header button")) button.disabled = ticked === 0;
   };
   tickAll.form.addEventListener("change", ({ target }) => {
     if (target === tickAll) for (const box of boxes) box.checked = tickAll.checked;
@@ -77,7 +91,7 @@ function showProgress(line, seconds) {
   bar.value = line.done;
   const left = line.done && !line.ended ? ` · about ${duration((seconds / line.done) * (bar.max - line.done))} left` : "";
   $("#position").textContent = `${number(line.done)} of ${number(bar.max)}${left}`;
-  for (const figure of all("[data-count]")) figure.textContent = number(line[figure.dataset.count]);
+  for (const figure of all("[data-count]")) figure.textContent = number(line[figure.dataset.count] ?? 0);
   Object.assign($("#last-error"), { hidden: !line.last_error, textContent: `Last error: ${line.last_error}` });
 }
 
@@ -85,7 +99,8 @@ function outcomeOf(line) {
   if (line.error) return ["bad", `The run ended early. ${line.error}`];
   if (line.stopped === "sink_down") return ["bad", "Stopped early: the sink is still down. The rest stay in the queue."];
   if (line.stopped) return ["warn", "Stopped. The rest stay in the queue."];
-  if (line.failed || line.skipped) return ["warn", "Finished, but some failed again or were skipped."];
+  if (line.failed) return ["warn", "Finished, but some failed again."];
+  if (line.skipped) return ["warn", "Finished, but some were skipped."];
   return ["good", "Finished."];
 }
 
@@ -130,11 +145,17 @@ function offerRun(form) {
   if (form.rate) {
     form.rate.addEventListener("input", estimate);
     estimate();
+    const chooseRoute = () => {
+      $("#pace").hidden = $("#pace").disabled = form.async.checked;
+      for (const figure of all("[data-async]")) figure.hidden = figure.dataset.async !== String(form.async.checked);
+    };
+    form.async.addEventListener("change", chooseRoute);
+    addEventListener("pageshow", chooseRoute);
   }
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
     const body = new URLSearchParams(new FormData(form));
-    for (const part of all("#start, #back, #pace")) part.hidden = true;
+    for (const part of all("#start, #back, #choices")) part.hidden = true;
     for (const part of all("#stop, #progress")) part.hidden = false;
     $("#stop").focus();
 
