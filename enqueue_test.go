@@ -28,6 +28,7 @@ func sharedStores() parsec.Options {
 func TestEnqueueRetriesAcrossARestartAndThenParks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, opts := newReceiver("orders", errDown), sharedStores()
+		opts.OutboxRetry.MaxAttempts = 5
 		p := open(t, opts, r)
 		res := must(p.Enqueue(t.Context(), "orders", sink.Message{}))
 		synctest.Wait()

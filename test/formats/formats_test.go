@@ -2,11 +2,16 @@ package formats_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
@@ -26,14 +31,27 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 				b.restore(t, url, read(b.file))
 				p := open(t, url, true, nil)
 				hasFields(t, export(t, p.DLQ()), read(b.name+"-dlq.jsonl"))
-				hasFields(t, export(t, p.Outbox()), read(b.name+"-outbox.jsonl"))
-				stillWorks(t, p)
-
-				worker := p.Outbox().Worker("orders")
-				defer worker.Close()
-				if jobs := must(worker.Take(10)); len(jobs) != 2 || jobs[0].Item.Attempts+jobs[1].Item.Attempts != 1 {
-					t.Errorf("the outbox gave %d jobs, want two with one attempt between them", len(jobs))
+				if folder.Name() == "format1" {
+					check(t, p.Close())
+					p = open(t, url, true, nil) // which must not move anything again
+					hasFields(t, export(t, p.Outbox()), read(b.name+"-outbox.jsonl"), "id")
+					stillWorks(t, p)
+					check(t, p.Close())
+					delivers(t, url, `["\x00\xff é" "never tried"]`)
+					return
 				}
+				// A copy of a store is another DLQ, in which a worker has yet to find the dead letter that holds a key.
+				hasFields(t, export(t, p.Outbox()), read(b.name+"-outbox.jsonl"), "state", "held_by")
+				hasFields(t, sharedState(t, p), read(b.name+"-state.jsonl"))
+				stillWorks(t, p)
+				must(p.DLQ().ReplayAll(t.Context(), dlq.Bulk{Sink: "hooks", All: true}))
+				must(p.Resume(t.Context(), "hooks", "paused"))
+				must(p.Outbox().SendNow(t.Context(), []string{"retried", "scheduled"}))
+				if res := must(p.Enqueue(t.Context(), "hooks", sink.Message{ID: "delivered"})); time.Now().Year() < 2036 && res.Outcome != dlq.Duplicate {
+					t.Errorf("a repeat within unique_for was %s", res.Outcome)
+				}
+				check(t, p.Close())
+				delivers(t, url, `["behind" "held" "paused" "retried" "scheduled"]`)
 			})
 		}
 		t.Run(folder.Name()+"/export", func(t *testing.T) {
@@ -42,6 +60,24 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 			hasFields(t, export(t, p.DLQ()), lines, "id", "replay_of")
 			stillWorks(t, p)
 		})
+	}
+}
+
+// delivers works the outbox until it is empty, and compares the bodies that were sent.
+func delivers(t *testing.T, url, want string) {
+	t.Helper()
+	var mu sync.Mutex
+	var bodies []string
+	p := start(t, parsec.Options{DLQURL: url}, func(_ context.Context, m sink.Message) error {
+		mu.Lock()
+		defer mu.Unlock()
+		bodies = append(bodies, string(m.Body))
+		return nil
+	})
+	await(t, "an empty outbox", func() bool { return len(export(t, p.Outbox())) == 0 })
+	check(t, p.Close())
+	if slices.Sort(bodies); fmt.Sprintf("%q", bodies) != want {
+		t.Errorf("the outbox sent %q, want %s", bodies, want)
 	}
 }
 
