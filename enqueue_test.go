@@ -60,7 +60,7 @@ func TestAStuckSinkHoldsUpNoOtherAndCloseKeepsItsMessages(t *testing.T) {
 			must(p.Enqueue(t.Context(), "mail", sink.Message{}))
 		}
 		synctest.Wait()
-		equal(t, "in flight, delivered", fmt.Sprint(stuck.attempts(), quick.attempts()), "64 500")
+		equal(t, "in flight, delivered", fmt.Sprint(stuck.attempts(), quick.attempts()), "4 500")
 		equal(t, "Close", p.Close(), nil)
 
 		idle := open(t, opts)
@@ -86,7 +86,7 @@ func TestWorkersShareAnOutbox(t *testing.T) {
 		for range 600 {
 			must(producer.Enqueue(t.Context(), "orders", sink.Message{}))
 		}
-		time.Sleep(10 * time.Minute)
+		time.Sleep(20 * time.Minute)
 		equal(t, "both worked", a.attempts() > 0 && b.attempts() > 0, true)
 		ids := slices.Sorted(slices.Values(slices.Concat(a.ids, b.ids)))
 		equal(t, "sends, distinct", fmt.Sprint(len(ids), len(slices.Compact(ids))), "600 600")

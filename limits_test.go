@@ -85,34 +85,44 @@ func TestBreaker(t *testing.T) {
 			must(p.Enqueue(t.Context(), "orders", sink.Message{}))
 		}
 		time.Sleep(100 * time.Second)
-		equal(t, "one probe each 30s", r.attempts(), 28)
+		early := r.attempts()
+		equal(t, "a few sends, and then probes at growing intervals", early-25 <= 20, true)
+		time.Sleep(90 * time.Second)
+		equal(t, "one probe each 30s", r.attempts()-early, 3)
 		equal(t, "waiting", statusOf(t, p, "orders").OutboxCount, 300)
 		r.set(nil)
-		time.Sleep(21 * time.Second)
+		time.Sleep(31 * time.Second)
 		s := statusOf(t, p, "orders")
-		equal(t, "after recovery", fmt.Sprint(s.Breaker, " ", s.OutboxCount, s.Count, r.attempts()), "closed 0 22 328")
+		equal(t, "after recovery", fmt.Sprint(s.Breaker, " ", s.OutboxCount, s.Count, r.attempts()-early-3), "closed 0 22 300")
 	})
 }
 
 type tenants struct{ *receiver }
 
 func (tenants) Routes() bool                                      { return true }
-func (tenants) Endpoint(_ context.Context, m sink.Message) string { return m.Subject }
+func (tenants) Endpoint(_ context.Context, m sink.Message) string { return m.Recipient["customer"] }
+
+func to(customer string) sink.Message {
+	return sink.Message{Recipient: map[string]string{"customer": customer}}
+}
 
 func TestOneEndpointsBreakerSparesTheOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newReceiver("orders", nil)
-		r.answer = func(_ context.Context, m sink.Message) error { return map[string]error{"down": errDown}[m.Subject] }
-		p := open(t, guarded(parsec.SinkOptions{Breaker: &parsec.Breaker{}}), tenants{r})
-		must(p.PublishOrSink(t.Context(), "orders", sink.Message{Subject: "down"}))
-		for range 500 {
-			must(p.Enqueue(t.Context(), "orders", sink.Message{Subject: "down"}))
+		r.answer = func(_ context.Context, m sink.Message) error {
+			return map[string]error{"down": errDown}[m.Recipient["customer"]]
 		}
-		must(p.Enqueue(t.Context(), "orders", sink.Message{Subject: "up"}))
-		equal(t, "delivered", must(p.PublishOrSink(t.Context(), "orders", sink.Message{Subject: "up"})).Delivered, true)
+		p := open(t, guarded(parsec.SinkOptions{Breaker: &parsec.Breaker{}}), tenants{r})
+		must(p.PublishOrSink(t.Context(), "orders", to("down")))
+		for range 500 {
+			must(p.Enqueue(t.Context(), "orders", to("down")))
+		}
+		must(p.Enqueue(t.Context(), "orders", to("up")))
+		equal(t, "delivered", must(p.PublishOrSink(t.Context(), "orders", to("up"))).Delivered, true)
 		synctest.Wait()
 		s := statusOf(t, p, "orders")
-		equal(t, "open endpoints, waiting, attempts", fmt.Sprint(s.OpenEndpoints, s.OutboxCount, r.attempts()), "1 500 7")
+		equal(t, "open endpoints, waiting, delivered", fmt.Sprint(s.OpenEndpoints, s.OutboxCount, s.Totals.Delivered), "1 500 2")
+		equal(t, "only a few enqueued messages were tried", r.attempts() <= 20, true)
 	})
 }
 

@@ -145,8 +145,6 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		`"bolt:PATH"`:          {},
 		"no known scheme":      {DLQURL: "host=db password=hunter2"},
 		"both DLQ and":         {DLQ: store, DLQURL: "memory:"},
-		"own location":         {DLQ: store, Outbox: store},
-		"max_len":              {DLQ: store, OutboxURL: "memory:?max_len=5"},
 		"two sinks":            {DLQ: store, Sinks: append(orders, orders...)},
 		`"email"`:              {DLQ: store, PerSinkRetry: map[string]retrier.Config{"email": {}}},
 		"MaxAttempts":          {DLQ: store, SinkRetry: retrier.Config{MaxAttempts: -1}},
@@ -160,8 +158,27 @@ func TestBadOptionsAreNamed(t *testing.T) {
 		_, err := parsec.New(t.Context(), opts)
 		refused(t, err, parsec.ErrConfigInvalid, mention)
 	}
-	_, err := open(t, parsec.Options{DLQ: store}, orders...).Enqueue(t.Context(), "orders", sink.Message{})
+	_, err := open(t, parsec.Options{DLQ: struct{ dlq.Store }{store}}, orders...).Enqueue(t.Context(), "orders", sink.Message{})
 	refused(t, err, parsec.ErrConfigInvalid, "OutboxURL")
+}
+
+func TestRetentionNeverTouchesTheOutbox(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const url = "memory:?max_len=1&max_age=1h"
+		store := must(memdlq.OpenURL(t.Context(), url))
+		for _, opts := range []parsec.Options{{DLQ: store, Outbox: store}, {DLQURL: url}, {DLQURL: "memory:?max_age=1h", OutboxURL: url}} {
+			opts.NoWorkers = true
+			p := open(t, opts, newReceiver("orders", sink.Terminal(errDown)))
+			for range 3 {
+				must(p.Enqueue(t.Context(), "orders", sink.Message{}))
+				must(p.PublishOrSink(t.Context(), "orders", sink.Message{}))
+			}
+			time.Sleep(62 * time.Minute)
+			s := statusOf(t, p, "orders")
+			equal(t, "parked, trimmed, waiting", fmt.Sprint(s.Count, s.Trimmed, s.OutboxCount), "0 3 3")
+			equal(t, "Close", p.Close(), nil)
+		}
+	})
 }
 
 func TestAReplayLinksToTheFirstSend(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"time"
@@ -209,6 +210,8 @@ func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) outbox.NewRow {
 		row.Due, row.Note = now.Add(max(msg.In, 0)), progress.Encode()
 	}
 	sum := sha256.Sum256(fmt.Appendf(nil, "format 1 %q %q %s", l.identity, l.sink, msg.Root()))
+	// Unique ids that begin with a time are stored side by side, which spares an index most of its writes.
+	binary.BigEndian.PutUint32(sum[:], uint32(msg.Root().MS/1000))
 	row.Force, row.Unique, row.UniqueUntil = true, [16]byte(sum[:]), now.Add(rememberFor)
 	return row
 }

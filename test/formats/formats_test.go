@@ -47,6 +47,7 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 				must(p.DLQ().ReplayAll(t.Context(), dlq.Bulk{Sink: "hooks", All: true}))
 				must(p.Resume(t.Context(), "hooks", "paused"))
 				must(p.Outbox().SendNow(t.Context(), []string{"retried", "scheduled"}))
+				// The fixture's unique ids run out in 2036.
 				if res := must(p.Enqueue(t.Context(), "hooks", sink.Message{ID: "delivered"})); time.Now().Year() < 2036 && res.Outcome != dlq.Duplicate {
 					t.Errorf("a repeat within unique_for was %s", res.Outcome)
 				}
