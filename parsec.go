@@ -31,7 +31,6 @@ import (
 type Parsec struct {
 	stores     *stores
 	dlq        *dlq.Queue
-	outbox     *dlq.Queue // nil if there is none
 	operator   *operator.Operator
 	routes     map[string]*route
 	engine     *delivery.Engine
@@ -90,11 +89,6 @@ func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
 		}
 		p.routes[s.Name()], routes = r, append(routes, r.Route)
 		queueOpts.Sinks = append(queueOpts.Sinks, r.retrier)
-	}
-	if p.stores.format1 != nil {
-		if p.outbox, err = dlq.New(p.stores.format1, queueOpts); err != nil {
-			return err
-		}
 	}
 	queueOpts.OnPark, queueOpts.OnRemove = opts.OnPark, p.engine.LineagesRemoved
 	if p.stores.outbox != nil {

@@ -22,9 +22,8 @@ const storeChoices = `"bolt:PATH" (a file), "redis://HOST", "postgres://HOST/DAT
 
 // stores is the DLQ's store and the outbox's, and which of them Parsec opened.
 type stores struct {
-	dlq     dlq.Store
-	outbox  outbox.Store // nil if there is none
-	format1 dlq.Store
+	dlq    dlq.Store
+	outbox outbox.Store // nil if there is none
 	// together is set if the outbox is beside the DLQ.
 	together bool
 	// earlier is the store that opened the outbox, if a format 1 process can have used it.
@@ -60,7 +59,6 @@ func openStores(ctx context.Context, opts *Options) (_ *stores, err error) {
 	}
 	s.opened = append(s.opened, s.outbox)
 	s.earlier, _ = opener.(format1.Store)
-	s.format1, _ = memdlq.OpenURL(ctx, "memory:")
 	return s, nil
 }
 

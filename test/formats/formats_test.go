@@ -60,6 +60,11 @@ func TestEveryFormatOpensWhole(t *testing.T) {
 			must(p.DLQ().Import(t.Context(), bytes.NewReader(lines), dlq.CopyOptions{}))
 			hasFields(t, export(t, p.DLQ()), lines, "id", "replay_of")
 			stillWorks(t, p)
+
+			// Waiting messages come in as dead letters, which a replay sends.
+			p, lines = open(t, "memory:", false, nil), read("bolt-outbox.jsonl")
+			must(p.DLQ().Import(t.Context(), bytes.NewReader(lines), dlq.CopyOptions{}))
+			hasFields(t, export(t, p.DLQ()), lines, "id", "reason", "state", "next_attempt_at", "held_by")
 		})
 	}
 }
