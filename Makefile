@@ -1,4 +1,4 @@
-# docs/contributing.md describes each target.
+# test/README.md describes each target.
 
 VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || \
 	echo "v0.0.0-$$(git rev-list --count HEAD 2>/dev/null || echo 0)-g$$(git rev-parse --short HEAD 2>/dev/null || echo 0)")

@@ -41,6 +41,31 @@ func Example() {
 	// delivered <nil>
 }
 
+// A customer's message is stored in a file, and delivered from there.
+func Example_enqueue() {
+	defer func() { _ = os.Remove("parsec.db") }()
+	ctx, received := context.Background(), make(chan string, 1)
+	send := func(_ context.Context, m sink.Message) error {
+		received <- m.Tenant
+		return nil
+	}
+
+	p, err := parsec.New(ctx, parsec.Options{
+		DLQURL: "bolt:parsec.db", // or redis://…, postgres://…
+		Sinks:  []sink.Sink{sink.Func("orders", send)},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer p.Close()
+	res, err := p.Enqueue(ctx, "orders", sink.Message{Tenant: "cus_42", Body: []byte(`{"order":88}`)})
+	fmt.Println(res.Outcome, err) // a nil error means safely stored
+	fmt.Println(<-received)
+	// Output:
+	// queued <nil>
+	// cus_42
+}
+
 // Enqueue returns once the message is stored, and workers deliver it.
 func ExampleParsec_Enqueue() {
 	ctx, received := context.Background(), make(chan string, 1)

@@ -78,7 +78,7 @@ func run(plugin string, request *pluginpb.CodeGeneratorRequest) error {
 	return nil
 }
 
-// keepZeros drops omitempty from every field but pointers and _base64 twins.
+// keepZeros drops omitempty from every field but pointers and those whose names end in _base64.
 // The server writes JSON by these tags, since protojson quotes 64-bit counts.
 func keepZeros(code string) string {
 	field := regexp.MustCompile(`(?m)^\t\w+ +[^* ].* json:"\w+,omitempty"`)
