@@ -55,7 +55,8 @@ func TestStoreDown(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := newRig(t, func(o *parsec.Options, _ *Options) { o.DLQURL, o.DLQ = "", store })
+	// Wrapped, it is a custom store, which has no outbox beside it.
+	r := newRig(t, func(o *parsec.Options, _ *Options) { o.DLQURL, o.DLQ = "", struct{ dlq.Store }{store} })
 	if _, err := r.dial(rigToken).Count(t.Context(), service.Selection{Sink: "orders", Outbox: true}); !errors.Is(err, parsec.ErrConfigInvalid) {
 		t.Errorf("counting an outbox that is not there: %v", err)
 	}

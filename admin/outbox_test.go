@@ -2,6 +2,7 @@ package admin
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -90,29 +91,29 @@ func TestBadOutboxRequestsChangeNothing(t *testing.T) {
 func TestPagesOfEverySinkMissNothing(t *testing.T) {
 	r := newRig(t)
 	s := service.Local(r.p, nil)
-	var want []string
+	want := map[string][]string{}
 	for i := range 30 {
 		name, m := []string{"orders", "stuck"}[i%7/5], sink.Message{ID: fmt.Sprint(i)}
 		_, err := r.p.Enqueue(t.Context(), name, m)
 		r.check(err)
 		_, err = r.p.DLQ().Park(t.Context(), name, m, dlq.Failure{Reason: "terminal"})
 		r.check(err)
-		want = slices.Insert(want, 0, m.ID)
+		want[name] = slices.Insert(want[name], 0, m.ID)
 	}
 	for _, from := range []service.Selection{{}, {Outbox: true}} {
 		for _, limit := range []int{1, 4, 30} {
-			var got []string
+			got := map[string][]string{} // within a millisecond, two sinks' items have no order
 			for cursor := ""; len(got) == 0 || cursor != ""; {
 				page, err := s.List(t.Context(), from, limit, cursor)
 				if r.check(err); len(page.Items) == 0 || len(page.Items) > limit {
 					t.Fatalf("a page of %d has %d items", limit, len(page.Items))
 				}
 				for _, item := range page.Items {
-					got = append(got, item.Message.ID)
+					got[item.Sink] = append(got[item.Sink], item.Message.ID)
 				}
 				cursor = page.NextCursor
 			}
-			if !slices.Equal(got, want) {
+			if !maps.EqualFunc(got, want, slices.Equal) {
 				t.Errorf("%+v, by %d: got %v", from, limit, got)
 			}
 		}

@@ -239,6 +239,9 @@ func (s *demoRun) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Unlock()
 	s.say("    [receiver] %s %s -> %d %s", r.URL.Path, got, status, http.StatusText(status))
 	w.WriteHeader(status)
+	if status == http.StatusOK {
+		fmt.Fprint(w, `{"received": true}`)
+	}
 }
 
 func shellQuote(word string) string {

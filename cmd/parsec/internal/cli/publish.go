@@ -128,7 +128,9 @@ func (published) kind() string { return "parsec.published" }
 
 func (p published) table(t *table) {
 	t.field("Outcome", p.Outcome)
-	t.field("Attempts", p.Attempts)
+	if p.Attempts > 0 {
+		t.field("Attempts", p.Attempts)
+	}
 	t.field("Message ID", p.MessageID)
 	t.field("Item", p.ID)
 	t.field("Reason", p.Reason)
