@@ -31,7 +31,7 @@ func (o *Options) route(engine *delivery.Engine, s sink.Sink) (r *route, err err
 		Policy: enqueued.WithOutboxDefaults(), Rules: attempt.Rules{FreeThrottling: true, ShortenLongWaits: enqueued.MaxRetryAfter == 0},
 		ProbeAfter: probeAfter, TenantRate: own.TenantRate, UniqueFor: own.UniqueFor, HoldKeys: own.OnDeadLetter != Continue,
 	}}
-	// One who caps the attempts expects them to be spent, and not saved for when the receiver is back.
+	// A user who caps the attempts expects them to run out in an outage, which a breaker would prevent.
 	if own.Breaker != nil || !own.NoBreaker && enqueued.MaxAttempts == 0 {
 		r.DownAfter = failures
 	}

@@ -23,13 +23,14 @@ func (b *bound) half(sick bool) *atomic.Int64 {
 
 func (b *bound) add(n int64, sick bool) { b.half(sick).Add(n) }
 
-// room returns how much more a tenant may take, which already has held. It may
+// room returns how much more a tenant may take, given what it holds. It may
 // hold a quarter of what is free, so however many tenants hang at once, the next
 // still finds some. One that holds nothing may start, even if its half is spent,
 // unless it is sick.
 func (b *bound) room(held int64, sick bool) int64 {
 	used := b.healthy.Load() + b.sick.Load()
-	// Tenants that turn sick bring what they hold, so the last quarter is kept for those that hold nothing.
+	// A tenant that turns sick moves what it holds into the sick half, which can then
+	// overflow. So the last quarter of the limit is kept for tenants that hold nothing.
 	free := min(b.limit/2-b.half(sick).Load(), b.limit*3/4-used)
 	room := free/4 - held
 	switch {

@@ -17,7 +17,7 @@ type clock struct {
 	offset atomic.Int64
 }
 
-// tolerableSkew keeps the clock from twitching with each reading.
+// tolerableSkew is the error that is left uncorrected, so that the time does not jump with each reading.
 const tolerableSkew = 50 * time.Millisecond
 
 func (c *clock) now() outbox.Time { return c.at(time.Now()) }

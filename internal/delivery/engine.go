@@ -83,7 +83,7 @@ type Engine struct {
 	routing   sync.Mutex
 	replaying map[string]bool
 
-	// sending is what Close ends first, so that supporting can still record it.
+	// The sending goroutines are stopped first, so that the supporting ones can still record their work.
 	sending, supporting *work.Set
 	// detached is for store calls that must outlive their caller. Close ends it last.
 	detached context.Context

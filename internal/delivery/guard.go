@@ -240,7 +240,8 @@ func (g *Guard) sendEnqueued(ctx context.Context, m *sink.Message) (retrier.Atte
 	return g.call(ctx, &directSend{message: m}, g.router != nil || g.traits.OneAddress || m.Tenant == "")
 }
 
-// call calls the sink, counts the attempt and, if it speaks for its endpoint, tells that.
+// call calls the sink and counts the attempt. With ofEndpoint, the result also
+// goes to the endpoint's pause and breaker.
 func (g *Guard) call(ctx context.Context, d *directSend, ofEndpoint bool) (retrier.Attempt, error) {
 	defer g.freeSlot()
 	var answer sink.Answer

@@ -21,7 +21,7 @@ type job struct {
 	// expired is set if it is in hand only to be parked.
 	expired bool
 	// recalled is set if someone has changed the tenant's rows since it was read,
-	// erased if that was to erase them, and unheeded if they are waiting for it.
+	// erased if that change was an erase, and unheeded if its maker is waiting for this job.
 	recalled, erased, unheeded bool
 
 	// The rest belongs to the job's goroutine, until that hands over a result.

@@ -181,7 +181,7 @@ func (l *leases) publishSettings() {
 }
 
 // leave gives up the process's leases, so that others need not wait for them
-// and take nothing for a crash. Those that a send is still using run out by themselves.
+// and do not mistake its exit for a crash. Those that a send is still using run out by themselves.
 func (l *leases) leave(ctx context.Context) {
 	if l.renewed.IsZero() {
 		return

@@ -59,7 +59,8 @@ func (s *sender) pauseChanged(tenantName string, oneTenant bool) {
 	s.dispatch(now)
 }
 
-// reread is a change that was announced, and may have been made without another word.
+// reread is a change that was announced in advance. Its maker may die before
+// confirming it, so the rows are read again at the given time.
 type reread struct {
 	at     outbox.Time
 	change *change
@@ -103,7 +104,8 @@ func (s *sender) dueRereads(now outbox.Time) outbox.Time {
 	return never
 }
 
-// heeded reports whether all that was being parked or receipted at the last change has been.
+// heeded reports whether the jobs that were parking a message or storing a
+// receipt at the last change have all finished.
 func (s *sender) heeded() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -126,7 +128,7 @@ func (s *sender) readAnew() {
 type laneSearch struct {
 	slices, crashed sliceSet
 	from            string
-	// round tells a page of this search from one of a search that it replaced.
+	// round numbers the search, so that a page of an earlier one can be recognised.
 	round int
 }
 

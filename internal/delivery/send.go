@@ -19,8 +19,9 @@ import (
 // message is sent alone after two in a row, and parked after three more.
 func crashRule() attempt.CrashRule { return attempt.CrashRule{AloneAfter: 1, GiveUpAfter: 4} }
 
-// suspectHeadStart returns how long the send of a suspect keeps other suspects
-// waiting. Most are innocent, and those that hang must not hold up the rest. So
+// suspectHeadStart returns how long the send of a suspect, a message that was in
+// flight when a process died, keeps other suspects waiting. Most did not cause
+// the crash, and those that hang must not hold up the rest. So
 // only the send whose death would park the message has no limit.
 func suspectHeadStart(deaths int) time.Duration {
 	switch deaths {
@@ -89,7 +90,7 @@ func (s *sender) prepare(j *job, guard *Guard, record bool) bool {
 		return false
 	}
 	if record {
-		// A death is stored in advance, and surviving the send takes it back.
+		// Count a death before the send, and undo that if the process survives.
 		dying := j.progress
 		dying.Deaths++
 		if err := s.storeAndWait(j, outbox.Change{Action: outbox.Annotate, Note: dying.Encode()}); errors.Is(err, errGone) {
@@ -203,7 +204,8 @@ func (s *sender) report(j *job, err error, verdict attempt.Verdict, change *outb
 	j.probe = false
 	if change != nil {
 		if verdict.Pause > 0 && s.hasOthers(j.tenant, now) {
-			// It comes back some time after the pause, so the others get a turn before it can ask for the next.
+			// Make it due some time after the pause, so that the tenant's other messages
+			// get a turn before it can cause another.
 			change.Due = max(change.Due, now.Add(verdict.Pause+s.route.Policy.Backoff(j.progress.Throttled)))
 		}
 		s.queueResult(j, *change)
