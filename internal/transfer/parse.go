@@ -24,8 +24,8 @@ type line struct {
 
 var (
 	errNotBackup = errcode.InvalidArgument.Errorf(
-		"this is not a backup as parsec backup writes it; decompress a compressed one first, and for an export use parsec dlq import")
-	errCutShort = errcode.InvalidArgument.Errorf("the backup was cut short: its last line is missing; use a whole copy of it")
+		"this is not a backup, or it has been edited; decompress a compressed one first, and for an export use parsec dlq import")
+	errCutShort = errcode.InvalidArgument.Errorf("the backup was cut short: its last line is missing or damaged; use a whole copy of it")
 	errChanged  = errcode.InvalidArgument.Errorf("the backup is damaged or has been edited: its lines do not match its checksum; use another copy of it")
 )
 
