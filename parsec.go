@@ -12,6 +12,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -32,7 +33,8 @@ type Parsec struct {
 	stores     *stores
 	dlq        *dlq.Queue
 	operator   *operator.Operator
-	routes     map[string]*route
+	routes     atomic.Pointer[routeTable]
+	reloading  sync.Mutex
 	engine     *delivery.Engine
 	mover      *upgrade.Mover // nil if the store cannot have a format 1 outbox
 	publishing *work.Set
@@ -58,7 +60,7 @@ func New(ctx context.Context, opts Options) (*Parsec, error) {
 	if opts.TracerProvider == nil {
 		opts.TracerProvider = otel.GetTracerProvider()
 	}
-	p := &Parsec{routes: map[string]*route{}, publishing: work.NewSet(), logger: opts.Logger, tracer: opts.TracerProvider.Tracer("parsec")}
+	p := &Parsec{publishing: work.NewSet(), logger: opts.Logger, tracer: opts.TracerProvider.Tracer("parsec")}
 	p.close = sync.OnceValue(p.shutDown)
 
 	var err error
@@ -81,15 +83,12 @@ func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
 		MaxBodyBytes: opts.MaxBodyBytes, LeaseTTL: opts.LeaseTTL, StoreTimeout: opts.StoreTimeout,
 		Audit: opts.Audit, Logger: opts.Logger, TracerProvider: opts.TracerProvider,
 	}
-	var routes []*delivery.Route
-	for _, s := range opts.Sinks {
-		r, err := opts.route(p.engine, s)
-		if err != nil {
-			return err
-		}
-		p.routes[s.Name()], routes = r, append(routes, r.Route)
-		queueOpts.Sinks = append(queueOpts.Sinks, r.retrier)
+	table, err := opts.routeTable(p.engine)
+	if err != nil {
+		return err
 	}
+	p.routes.Store(table)
+	queueOpts.Sinks = table.retriers
 	queueOpts.OnPark, queueOpts.OnRemove = opts.OnPark, p.engine.LineagesRemoved
 	if p.stores.outbox != nil {
 		queueOpts.Requeue = p.engine.Requeue
@@ -102,7 +101,7 @@ func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
 		return err
 	}
 	p.operator = operator.New(p.engine, p.dlq)
-	p.engine.Start(ctx, p.dlq, routes)
+	p.engine.Start(ctx, p.dlq, table.rules)
 	if p.stores.earlier != nil {
 		p.mover = upgrade.Start(ctx, p.engine, p.stores.earlier, !p.stores.together)
 	}
@@ -123,13 +122,12 @@ func (p *Parsec) Outbox() *Outbox {
 
 // Sink returns a registered sink behind its limits but without its retries,
 // for a caller that retries by itself, such as a consumer. Its Send waits while
-// the message is paused or its breaker is open. Nothing is parked.
+// the message is paused or its breaker is open. Nothing is parked. It follows Reload.
 func (p *Parsec) Sink(name string) (sink.Sink, error) {
-	r, err := p.route(name)
-	if err != nil {
+	if _, err := p.route(name); err != nil {
 		return nil, err
 	}
-	return r.Guard.Patient(), nil
+	return currentSink{p, name}, nil
 }
 
 // Close cancels the work in hand and records it, within ten seconds. Enqueued

@@ -84,10 +84,11 @@ func (p *Parsec) accept(r *route, m *sink.Message) error {
 }
 
 func (p *Parsec) route(sinkName string) (*route, error) {
-	if r := p.routes[sinkName]; r != nil {
+	routes := p.routes.Load().byName
+	if r := routes[sinkName]; r != nil {
 		return r, nil
 	}
-	if len(p.routes) == 0 {
+	if len(routes) == 0 {
 		return nil, errcode.NoSink.Errorf("no sink is named %.140q; none is configured", sinkName)
 	}
 	return nil, errcode.NoSink.Errorf("no sink is named %.140q (sinks: %.300s)", sinkName, strings.Join(p.dlq.Sinks(), ", "))

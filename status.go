@@ -171,7 +171,7 @@ func (p *Parsec) addSharedState(s *SinkStatus) (warnings []string) {
 			s.ThrottledTenants++
 		}
 	}
-	if s.OutboxCount > 0 && p.routes[s.Name] == nil && !state.Served {
+	if s.OutboxCount > 0 && p.routes.Load().byName[s.Name] == nil && !state.Served {
 		warnings = append(warnings, fmt.Sprintf("outbox: %d messages wait for sink %q, which no running process serves", s.OutboxCount, s.Name))
 	}
 	if s.HeldKeys > 0 {
@@ -186,7 +186,7 @@ func (p *Parsec) addSharedState(s *SinkStatus) (warnings []string) {
 // localStatus is what this process has seen of a sink.
 func (p *Parsec) localStatus(name string) *SinkStatus {
 	s := &SinkStatus{Name: name, Totals: Totals{Totals: p.dlq.Totals(name)}}
-	r := p.routes[name]
+	r := p.routes.Load().byName[name]
 	if r == nil {
 		return s
 	}

@@ -121,20 +121,54 @@ func New(store Store, opts Options) (*Queue, error) {
 // Register makes s the sink that replays the items filed under its name.
 // Unless it is a Retrier, it gets one with the default policy.
 func (q *Queue) Register(s sink.Sink) error {
+	r, err := withRetrier(s)
+	if err != nil {
+		return err
+	}
+	if !q.state(r.Name()).retrier.CompareAndSwap(nil, r) {
+		return errSameName(r.Name())
+	}
+	return nil
+}
+
+// SetSinks registers sinks in place of all those before. A replay that has
+// begun keeps its sink. After an error nothing has changed.
+func (q *Queue) SetSinks(sinks []sink.Sink) error {
+	byName := map[string]*retrier.Retrier{}
+	for _, s := range sinks {
+		r, err := withRetrier(s)
+		if err != nil {
+			return err
+		}
+		if byName[r.Name()] != nil {
+			return errSameName(r.Name())
+		}
+		byName[r.Name()] = r
+	}
+	for name := range byName {
+		q.state(name)
+	}
+	for state := range q.states {
+		state.retrier.Store(byName[state.name])
+	}
+	return nil
+}
+
+func withRetrier(s sink.Sink) (r *retrier.Retrier, err error) {
 	r, ok := s.(*retrier.Retrier)
 	if !ok {
-		var err error
 		if r, err = retrier.New(s, retrier.Config{}); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if err := sinkname.Check(r.Name()); err != nil {
-		return errcode.ConfigInvalid.Errorf("%v", err)
+		return nil, errcode.ConfigInvalid.Errorf("%v", err)
 	}
-	if !q.state(r.Name()).retrier.CompareAndSwap(nil, r) {
-		return errcode.ConfigInvalid.Errorf("two sinks are named %q", r.Name())
-	}
-	return nil
+	return r, nil
+}
+
+func errSameName(name string) error {
+	return errcode.ConfigInvalid.Errorf("two sinks are named %q", name)
 }
 
 // Sinks returns the names of the registered sinks, sorted.
