@@ -23,6 +23,8 @@ const (
 	uploadMessageBytes = 1 << 20
 	// inflatedBytes bounds a compressed request once it is decompressed.
 	inflatedBytes = 4 << 20
+
+	bodySetting = "(from MaxBodyBytes, or max_body_bytes in a config file)"
 )
 
 // limitedBody is a request body that is bounded, and charged to the server's memory:
@@ -45,7 +47,7 @@ func (h *rpcHandler) limitBody(r *http.Request, s shape, isJSON bool) (*limitedB
 	}
 	switch s {
 	case messages:
-		b.limit, b.setting = int64(h.queue.MaxBodyBytes())+4*dlq.MaxMetadataBytes, "(from MaxBodyBytes, or max_body_bytes in a config file)"
+		b.limit, b.setting = int64(h.queue.MaxBodyBytes())+4*dlq.MaxMetadataBytes, bodySetting
 		if isJSON {
 			b.limit = int64(jsonl.MaxLineBytes(h.queue.MaxBodyBytes()))
 		}

@@ -146,9 +146,11 @@ func readiness(status statusFunc, tokens *auth.Tokens) http.HandlerFunc {
 		}
 		w.WriteHeader(http.StatusServiceUnavailable)
 		fmt.Fprintln(w, "not ready")
-		if role, _ := tokens.Bearer(r.Header); !role.In(auth.Readers) {
+		caller, _ := tokens.Identify(r)
+		if !caller.Role.In(auth.Readers) {
 			return
 		}
+		s = statusFor(caller, s)
 		if s.StoreError != "" {
 			fmt.Fprintf(w, "store: %q\n", s.StoreError)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"sync/atomic"
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/service"
@@ -17,16 +18,16 @@ import (
 type limited struct {
 	service.Service
 	queue                          *dlq.Queue
-	oneSink                        bool
+	oneSink                        atomic.Bool
 	sends, enqueues, runs, imports *pool
 }
 
-func limit(s service.Service, queue *dlq.Queue, maxSends int) service.Service {
+// limit leaves oneSink and the size of sends for Handler.apply to set.
+func limit(s service.Service, queue *dlq.Queue) *limited {
 	return &limited{
 		Service:  s,
 		queue:    queue,
-		oneSink:  len(queue.Sinks()) < 2,
-		sends:    newPool(int64(maxSends), "%d sends in flight (MaxSends, or max_in_flight in a config file)"),
+		sends:    newPool(0, "%d sends in flight (MaxSends, or max_in_flight in a config file)"),
 		enqueues: newPool(16_384, "%d messages on their way to the outbox"),
 		runs:     newPool(16, "%d bulk runs and exports at a time"),
 		imports:  newPool(2, "%d imports at a time"),
@@ -44,7 +45,7 @@ func within[T any](p *pool, o owner, n int, do func() (T, error)) (none T, _ err
 
 // share is a sink's owner in a pool of calls. A server's only sink may have them all.
 func (l *limited) share(sinkName, tenantName string) owner {
-	if l.oneSink {
+	if l.oneSink.Load() {
 		sinkName = ""
 	}
 	return owner{sinkName, tenantName}
@@ -91,7 +92,7 @@ func (l *limited) PublishBatch(ctx context.Context, to service.Target, batch []s
 		return nil, err
 	}
 	// Under a small limit, a batch goes in parts that fit one sink's share.
-	width, most := min(len(batch), to.Width()), max(int(p.size)*shareFactor/(shareFactor+1), 1)
+	width, most := min(len(batch), to.Width()), max(int(p.size.Load())*shareFactor/(shareFactor+1), 1)
 	return within(p, o, min(width, most), func() (all []service.Published, _ error) {
 		if width <= most || to.Async {
 			return l.Service.PublishBatch(ctx, to, batch)

@@ -147,7 +147,7 @@ func TestReadsOfItemsTakeTurns(t *testing.T) {
 func (m *memory) requestBytes() int64 {
 	m.requests.mu.Lock()
 	defer m.requests.mu.Unlock()
-	return m.requests.size - m.requests.free
+	return m.requests.used
 }
 
 func TestAReplyCountsUntilItIsSent(t *testing.T) {

@@ -131,7 +131,7 @@ func (u *usage) setReply(n int64) {
 func (m *memory) awaitItem(ctx context.Context, o owner, size int64) (release func(), err error) {
 	turn, cancel := context.WithTimeout(ctx, turnTimeout)
 	defer cancel()
-	size = min(size, m.requests.size/2) // or a small limit would never admit it
+	size = min(size, m.requests.size.Load()/2) // or a small limit would never admit it
 	for {
 		if err = m.requests.take(o, size); err == nil {
 			return func() { m.requests.give(o, size) }, nil

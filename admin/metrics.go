@@ -10,25 +10,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/parsec/parsec"
-	"github.com/parsec/parsec/admin/internal/auth"
 )
 
 // metrics serves a registry of its own, so that it never clashes with the application's.
-func metrics(status statusFunc, tokens *auth.Tokens) http.HandlerFunc {
+func metrics(status statusFunc) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collector{status}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	scrape := promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 16})
-	return func(w http.ResponseWriter, r *http.Request) {
-		role, err := tokens.Bearer(r.Header)
-		if err == nil {
-			err = permit(role, auth.Readers, "/metrics")
-		}
-		if err != nil {
-			refuse(w, r, err)
-			return
-		}
-		scrape.ServeHTTP(w, r)
-	}
+	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 16})
 }
 
 // collector turns a status into metrics, so they cost nothing between scrapes.

@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"net/http"
 	"time"
 
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/jsonl"
 )
 
-// Options configures New. Only Token is required.
+// Options configures New. It needs a token, or Authenticate.
 type Options struct {
 	// Token is the management token, which may do everything.
 	Token string
@@ -17,6 +22,15 @@ type Options struct {
 	ReadOnlyToken string
 	// PublishOnlyToken may publish.
 	PublishOnlyToken string
+	// Tokens are further tokens, each with a name and a role.
+	Tokens []Token
+	// Authenticate lets the application's own sign-in open the console, RPC and
+	// metrics. It is asked about each request that has no valid token, must not read
+	// its body, and returns an empty role for a stranger. The intake takes only tokens.
+	Authenticate func(*http.Request) (name string, role Role)
+
+	// IDHeaders names, by sink, the header of an intake request that has its message id.
+	IDHeaders map[string]string
 
 	// Reporters add parts of the application to status, /readyz and metrics, by name.
 	Reporters map[string]Reporter
@@ -53,7 +67,7 @@ type Report struct {
 }
 
 // complete checks the options and fills in their defaults.
-func (o *Options) complete(largestRequest int64) error {
+func (o *Options) complete(queue *dlq.Queue) error {
 	invalid := errcode.ConfigInvalid.Errorf
 	for name, value := range map[string]int64{
 		"MaxSends": int64(o.MaxSends), "MaxBytesInFlight": o.MaxBytesInFlight,
@@ -68,6 +82,12 @@ func (o *Options) complete(largestRequest int64) error {
 			return invalid("the reporter %q needs a name and a function", name)
 		}
 	}
+	for name, header := range o.IDHeaders {
+		if !httpguts.ValidHeaderFieldName(header) {
+			return invalid("IDHeaders has %.64q for sink %q; it must be the name of a header", header, name)
+		}
+	}
+	largestRequest := int64(jsonl.MaxLineBytes(queue.MaxBodyBytes())) + callBytes
 	o.MaxSends = cmp.Or(o.MaxSends, 1024)
 	o.MaxBytesInFlight = cmp.Or(o.MaxBytesInFlight, max(128<<20, largestRequest))
 	o.MaxImportBytes = cmp.Or(o.MaxImportBytes, 4<<30)

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"connectrpc.com/connect"
 
@@ -36,16 +37,18 @@ const shareFactor = 3
 
 // pool is a limit on calls or bytes that no one owner can use up.
 type pool struct {
-	size int64
-	what string // words the limit, with a verb for size
+	size atomic.Int64 // a reload may change it
+	what string       // words the limit, with a verb for size
 
 	mu   sync.Mutex
-	free int64
+	used int64
 	held map[owner]int64
 }
 
 func newPool(size int64, what string) *pool {
-	return &pool{size: size, what: what, free: size, held: map[owner]int64{}}
+	p := &pool{what: what, held: map[owner]int64{}}
+	p.size.Store(size)
+	return p
 }
 
 // take gives n to o, or refuses at once.
@@ -65,14 +68,14 @@ func (p *pool) exchange(from owner, had int64, to owner, n int64) error {
 	p.add(from, -had)
 	if !p.fits(to, n) {
 		p.add(from, had)
-		return overloaded(p.what+", or this call's sink or tenant has its share of that", p.size)
+		return overloaded(p.what+", or this call's sink or tenant has its share of that", p.size.Load())
 	}
 	p.add(to, n)
 	return nil
 }
 
 func (p *pool) fits(o owner, n int64) bool {
-	room := p.free
+	room := p.size.Load() - p.used
 	for _, level := range o.levels() {
 		held := p.held[level]
 		share := (shareFactor*room - held) / (shareFactor + 1)
@@ -85,7 +88,7 @@ func (p *pool) fits(o owner, n int64) bool {
 }
 
 func (p *pool) add(o owner, n int64) {
-	p.free -= n
+	p.used += n
 	for _, level := range o.levels() {
 		if p.held[level] += n; p.held[level] == 0 {
 			delete(p.held, level)
@@ -93,17 +96,17 @@ func (p *pool) add(o owner, n int64) {
 	}
 }
 
-// overload reads as a plain error in the console, and holds the one that RPC sends.
-type overload struct {
+// refusal reads as a plain error in the console, and holds the one that RPC sends.
+type refusal struct {
 	error
 	sent *connect.Error
 }
 
-func (o overload) Unwrap() []error { return []error{o.error, o.sent} }
+func (r refusal) Unwrap() []error { return []error{r.error, r.sent} }
 
 func overloaded(what string, size int64) error {
 	err := errcode.Unavailable.Errorf("the server is at its limit of "+what+"; nothing was done, so try again soon", size)
 	sent := rpc.ErrorAs(connect.CodeResourceExhausted, err)
 	sent.Meta().Set("Retry-After", "1")
-	return overload{err, sent}
+	return refusal{err, sent}
 }

@@ -86,12 +86,12 @@ func newRPC(svc service.Service, tokens *auth.Tokens, queue *dlq.Queue, opts *Op
 func (h *rpcHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	method := strings.TrimPrefix(strings.TrimPrefix(r.URL.Path, rpcPrefix), backupPrefix)
 	policy := policyOf(method)
-	role, err := h.tokens.Bearer(r.Header)
+	caller, err := h.tokens.Identify(r)
 	if err == nil && policy.roles == 0 {
 		err = rpc.ErrorAs(connect.CodeUnimplemented, errcode.InvalidArgument.Errorf("there is no method %.64q", method))
 	}
 	if err == nil {
-		err = permit(role, policy.roles, method)
+		err = permit(caller.Role, policy.roles, method)
 	}
 	if err != nil {
 		refuse(w, r, err)
@@ -124,7 +124,7 @@ func (h *rpcHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, r, err)
 		return
 	}
-	r = r.WithContext(withBody(auth.With(r.Context(), role), body))
+	r = r.WithContext(withBody(auth.With(r.Context(), caller), body))
 	r.Body = body
 	next.ServeHTTP(w, r)
 }
@@ -133,7 +133,7 @@ func permit(role, allowed auth.Role, what string) error {
 	if role.In(allowed) {
 		return nil
 	}
-	return rpc.ErrorAs(connect.CodePermissionDenied, errcode.AuthDenied.Errorf("the %s token may not use %s", role, what))
+	return forbidden("the %s token may not use %s", role, what)
 }
 
 // refuse answers with err, in the request's own protocol.
@@ -142,8 +142,13 @@ func refuse(w http.ResponseWriter, r *http.Request, err error) {
 	if out.Code() == connect.CodeUnauthenticated {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 	}
-	if r.ProtoMajor == 1 && r.ContentLength != 0 {
-		w.Header().Set("Connection", "close") // or the answer would wait for the body
-	}
+	closeIfUnread(w, r)
 	_ = connect.NewErrorWriter().Write(w, r, out) // it fails only if the client has gone
+}
+
+// closeIfUnread keeps a refusal from waiting for the request's body.
+func closeIfUnread(w http.ResponseWriter, r *http.Request) {
+	if r.ProtoMajor == 1 && r.ContentLength != 0 {
+		w.Header().Set("Connection", "close")
+	}
 }

@@ -39,10 +39,14 @@ func (l *local) countEverySink(ctx context.Context, q queue, f dlq.Filter) (tota
 
 // listEverySink merges a page of each sink. No two items of a queue share an id,
 // so one cursor serves all its sinks.
-func (l *local) listEverySink(ctx context.Context, q queue, opts dlq.ListOptions, inOutbox bool) (dlq.Page, error) {
+func (l *local) listEverySink(ctx context.Context, q queue, opts dlq.ListOptions, from Selection) (dlq.Page, error) {
+	inOutbox := from.Outbox
 	newestFirst := func(a, b dlq.Item) int { return compareIDs(b.ID, a.ID, inOutbox) }
 	limit, all := cmp.Or(opts.Limit, dlq.DefaultPageSize), dlq.Page{Items: []dlq.Item{}}
 	err := l.eachSink(ctx, func(sinkName string) error {
+		if len(from.ListOnly) > 0 && !slices.Contains(from.ListOnly, sinkName) {
+			return nil
+		}
 		page, err := q.List(ctx, sinkName, opts)
 		if err != nil {
 			return err

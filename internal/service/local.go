@@ -81,7 +81,7 @@ func (l *local) List(ctx context.Context, from Selection, limit int, cursor stri
 	}
 	opts := dlq.ListOptions{Limit: limit, Cursor: cursor, Filter: from.Filter}
 	if from.Sink == "" {
-		return l.listEverySink(ctx, q, opts, from.Outbox)
+		return l.listEverySink(ctx, q, opts, from)
 	}
 	return q.List(ctx, from.Sink, opts)
 }

@@ -124,6 +124,8 @@ type Selection struct {
 	Filter dlq.Filter
 	// Outbox selects from the outbox in place of the DLQ.
 	Outbox bool
+	// ListOnly, unless empty, keeps a List of every sink to these. RPC does not carry it.
+	ListOnly []string
 }
 
 // Shown is one whole item.

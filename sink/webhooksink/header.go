@@ -9,21 +9,12 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/parsec/parsec/internal/connheader"
 	"github.com/parsec/parsec/internal/secret"
 	"github.com/parsec/parsec/sink"
 )
 
 const contentType = "Content-Type"
-
-// ofConnection reports whether a canonical header name belongs to the connection.
-func ofConnection(name string) bool {
-	switch name {
-	case "Host", "Content-Length", "Transfer-Encoding", "Connection", "Keep-Alive", "Te", "Trailer", "Upgrade", "Expect",
-		"Accept-Encoding", "Proxy-Authorization", "Proxy-Connection":
-		return true
-	}
-	return false
-}
 
 // add puts a header in h, unless it cannot be sent.
 func add(h http.Header, name, value string) error {
@@ -51,7 +42,7 @@ func (s *Sink) configureHeaders(headers map[string]string) error {
 	}
 	for name, values := range s.headers {
 		switch {
-		case ofConnection(name), name == idHeader, name == timestampHeader, name == signatureHeader:
+		case connheader.Is(name), name == idHeader, name == timestampHeader, name == signatureHeader:
 			return fmt.Errorf("%s is set by the sink itself; remove it", name)
 		case len(values) > 1:
 			return fmt.Errorf("%s is given twice, in different letter case", name)
@@ -75,7 +66,7 @@ func messageHeader(m sink.Message) (http.Header, error) {
 		}
 	}
 	for name, values := range h {
-		if ofConnection(name) {
+		if connheader.Is(name) {
 			delete(h, name)
 		}
 		slices.Sort(values) // names that differ only in case give the same request each time

@@ -146,7 +146,7 @@ func TestSessionCookie(t *testing.T) {
 
 func TestSessionEnds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		h := console.New(nil, must(auth.New(manageToken, "", ""))(t), nil)
+		h := console.New(nil, must(auth.New(nil, auth.Token{Name: "ada", Secret: manageToken, Role: auth.Management}))(t), nil)
 		cookie := cookieFrom(h, "/sign-in", manageToken, http.Header{})
 		holds := func() bool { return getWith(h, "/console.js", cookie).Code == http.StatusOK }
 		if time.Sleep(12*time.Hour - time.Second); !holds() {

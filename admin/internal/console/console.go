@@ -95,8 +95,8 @@ func New(s service.Service, tokens *auth.Tokens, charge Charge) http.Handler {
 		h.Set("X-Content-Type-Options", "nosniff")
 		h.Set("Referrer-Policy", "same-origin")
 		h.Set("Cross-Origin-Resource-Policy", "same-origin")
-		if role, ok := c.session(r); ok {
-			r = r.WithContext(auth.With(r.Context(), role))
+		if caller, ok := c.session(r); ok {
+			r = r.WithContext(auth.With(r.Context(), caller))
 		}
 		if sameOrigin.Check(r) != nil {
 			c.fail(w, r, errcode.AuthDenied.Errorf("the request came from another site, so nothing was changed"))

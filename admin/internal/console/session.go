@@ -1,7 +1,6 @@
 package console
 
 import (
-	"crypto/hmac"
 	"encoding/base64"
 	"net/http"
 	"net/url"
@@ -13,10 +12,10 @@ import (
 	"github.com/parsec/parsec/internal/errcode"
 )
 
-const (
-	sessionCookie = "parsec_session"
-	sessionLength = 12 * time.Hour
-)
+// SessionCookie names the cookie that keeps a browser signed in.
+const SessionCookie = "parsec_session"
+
+const sessionLength = 12 * time.Hour
 
 // setCookie sets a cookie or, if life is negative, removes it. With no Path, a
 // browser keeps it to the directory that it sees, which is the console's.
@@ -29,29 +28,32 @@ func setCookie(w http.ResponseWriter, r *http.Request, name, value string, life 
 	})
 }
 
-// seal returns a session's cookie: when it ends, signed with the role's token.
-func (c *console) seal(role auth.Role, ends int64) (string, bool) {
-	text := strconv.FormatInt(ends, 10)
-	mac, ok := c.tokens.Sign(role, []byte("console session until "+text))
-	return text + "." + base64.RawURLEncoding.EncodeToString(mac), ok
+// signedText is what a token signs to open a session until ends, in Unix seconds.
+func signedText(ends string) []byte { return []byte("console session until " + ends) }
+
+// newSession returns a session's cookie: when it ends, signed with the token. The
+// server keeps nothing, so the session lasts only while the server has the token.
+func newSession(token string) string {
+	ends := strconv.FormatInt(time.Now().Add(sessionLength).Unix(), 10)
+	return ends + "." + base64.RawURLEncoding.EncodeToString(auth.Sign(token, signedText(ends)))
 }
 
-// session returns the role that r is signed in with.
-func (c *console) session(r *http.Request) (auth.Role, bool) {
+// session returns who r is signed in as, with a token or by the application.
+func (c *console) session(r *http.Request) (auth.Caller, bool) {
 	// A console under a shorter prefix of the same host adds a cookie of its own.
-	for _, cookie := range r.CookiesNamed(sessionCookie) {
-		text, _, _ := strings.Cut(cookie.Value, ".")
-		ends, err := strconv.ParseInt(text, 10, 64)
-		if err != nil || time.Now().Unix() >= ends {
+	for _, cookie := range r.CookiesNamed(SessionCookie) {
+		text, encoded, _ := strings.Cut(cookie.Value, ".")
+		ends, endsErr := strconv.ParseInt(text, 10, 64)
+		mac, macErr := base64.RawURLEncoding.Strict().DecodeString(encoded)
+		if endsErr != nil || macErr != nil || time.Now().Unix() >= ends {
 			continue
 		}
-		for _, role := range []auth.Role{auth.Management, auth.ReadOnly} {
-			if want, ok := c.seal(role, ends); ok && hmac.Equal([]byte(cookie.Value), []byte(want)) {
-				return role, true
-			}
+		if caller, ok := c.tokens.Signer(signedText(text), mac); ok && caller.Role.In(auth.Readers) {
+			return caller, true
 		}
 	}
-	return 0, false
+	caller, _ := c.tokens.User(r)
+	return caller, caller.Role.In(auth.Readers)
 }
 
 func (c *console) signedIn(next handler) handler {
@@ -89,15 +91,15 @@ func (c *console) signInForm(w http.ResponseWriter, r *http.Request) error {
 
 func (c *console) signIn(w http.ResponseWriter, r *http.Request) error {
 	next := r.FormValue("next")
-	role, ok := c.tokens.Check(r.PostFormValue("token"))
+	token := r.PostFormValue("token")
+	caller, err := c.tokens.Holder(token)
 	switch {
-	case !ok:
+	case err != nil:
 		return c.showSignIn(w, r, http.StatusUnauthorized, next, "That is not one of this server’s tokens.")
-	case !role.In(auth.Readers):
+	case !caller.Role.In(auth.Readers):
 		return c.showSignIn(w, r, http.StatusForbidden, next, "That token may only publish. Use the management or read-only token.")
 	}
-	value, _ := c.seal(role, time.Now().Add(sessionLength).Unix())
-	setCookie(w, r, sessionCookie, value, sessionLength)
+	setCookie(w, r, SessionCookie, newSession(token), sessionLength)
 	if path, _, _ := strings.Cut(next, "?"); c.pages[path] == nil {
 		next = ""
 	}
@@ -105,6 +107,6 @@ func (c *console) signIn(w http.ResponseWriter, r *http.Request) error {
 }
 
 func signOut(w http.ResponseWriter, r *http.Request) error {
-	setCookie(w, r, sessionCookie, "", -time.Second)
+	setCookie(w, r, SessionCookie, "", -time.Second)
 	return redirect(w, "sign-in")
 }

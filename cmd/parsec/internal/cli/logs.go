@@ -17,7 +17,7 @@ import (
 	"github.com/parsec/parsec/dlq"
 )
 
-func (a *app) startLogging(level slog.Level) {
+func (a *app) startLogging(level slog.Leveler) {
 	out, opts := escaping(a.Stderr), &slog.HandlerOptions{Level: level}
 	if a.config.LogFormat == "json" {
 		a.logger = slog.New(slog.NewJSONHandler(out, opts))

@@ -121,25 +121,30 @@ func (a *app) checkTarget() error {
 	return nil
 }
 
-// loadConfig reads the config file, if there is one, and puts the flags that
-// choose a store over it.
+// loadConfig sets a.config, once.
 func (a *app) loadConfig() (err error) {
-	if a.config != nil {
-		return nil
+	if a.config == nil {
+		a.config, err = a.readConfig()
 	}
-	cfg := &config.Config{}
+	return err
+}
+
+// readConfig reads the config file, if there is one, and puts the flags that
+// choose a store over it.
+func (a *app) readConfig() (cfg *config.Config, err error) {
+	cfg = &config.Config{}
 	if a.configFile != "" {
 		if cfg, err = config.Load(a.configFile, a.LookupEnv); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if cfg.DataDir = cmp.Or(a.dataDir, cfg.DataDir); cfg.DataDir == "" {
 		if cfg.DataDir, err = a.defaultDataDir(); err != nil {
-			return errcode.ConfigInvalid.Errorf("there is no default data directory (%w); give --data-dir", err)
+			return nil, errcode.ConfigInvalid.Errorf("there is no default data directory (%w); give --data-dir", err)
 		}
 	}
 	if cfg.DataDir, err = filepath.Abs(cfg.DataDir); err != nil {
-		return err
+		return nil, err
 	}
 	if a.dlq != "" && absoluteURL(a.dlq) != cfg.DLQ {
 		// The file's outbox belongs with the file's own DLQ.
@@ -149,8 +154,7 @@ func (a *app) loadConfig() (err error) {
 		cfg.DLQ = absoluteURL(a.dlq)
 	}
 	cfg.AuditLog = cmp.Or(cfg.AuditLog, filepath.Join(cfg.DataDir, "audit.log"))
-	a.config = cfg
-	return nil
+	return cfg, nil
 }
 
 func absoluteURL(url string) string {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/admin"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/retrier"
 )
@@ -24,6 +25,7 @@ type Config struct {
 	DLQ, Outbox string
 
 	Token, ReadToken, PublishToken string
+	Tokens                         []admin.Token
 	CertFile, KeyFile              string
 	MaxInFlight                    int
 
@@ -69,6 +71,7 @@ func Parse(path string, data []byte, lookup func(string) (string, bool)) (*Confi
 		"token":          text(&c.Token),
 		"read_token":     text(&c.ReadToken),
 		"publish_token":  text(&c.PublishToken),
+		"tokens":         c.readTokens,
 		"tls":            c.readTLS,
 		"max_in_flight":  count(&c.MaxInFlight, 1_000_000),
 		"audit_log":      filePath(&c.AuditLog),

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -115,6 +116,16 @@ func (v value) at(node *yaml.Node) value {
 		v.node = node.Alias
 	}
 	return v
+}
+
+// source spells a value without its layout and comments, so that two can be compared.
+func (v value) source() string {
+	var out strings.Builder
+	out.WriteString("(" + strconv.Quote(v.node.Value))
+	for _, child := range v.node.Content {
+		out.WriteString(v.at(child).source())
+	}
+	return out.String() + ")"
 }
 
 func (v value) isNull() bool { return v.node.ShortTag() == "!!null" }

@@ -3,6 +3,8 @@ package config
 import (
 	"math"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 )
@@ -18,8 +20,30 @@ func (s *sinkConfig) policyFields() fields {
 		"outbox_retry":   retry(&s.limits.OutboxRetry),
 		"unique_for":     duration(&s.limits.UniqueFor),
 		"on_dead_letter": choice(&s.limits.OnDeadLetter, string(parsec.Hold), string(parsec.Continue)),
+		"id_header":      s.readIDHeader,
 		"auto_replay":    feature(&s.limits.AutoReplay, autoReplayFields),
 	}
+}
+
+func (s *sinkConfig) readIDHeader(v value) error {
+	if err := text(&s.idHeader)(v); err != nil {
+		return err
+	}
+	if !httpguts.ValidHeaderFieldName(s.idHeader) {
+		return v.mustBe("the name of a header, such as X-GitHub-Delivery")
+	}
+	return nil
+}
+
+// IDHeaders returns the id_header of each sink that has one.
+func (c *Config) IDHeaders() map[string]string {
+	bySink := map[string]string{}
+	for _, s := range c.sinks {
+		if s.idHeader != "" {
+			bySink[s.name] = s.idHeader
+		}
+	}
+	return bySink
 }
 
 func (s *sinkConfig) readBreaker(v value) error {

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"maps"
 	"math"
@@ -234,6 +235,21 @@ func (c *Config) Relays(ctx context.Context, p *parsec.Parsec, logger *slog.Logg
 	return relays, nil
 }
 
+// CheckRelays is the part of Relays that needs no server.
+func (c *Config) CheckRelays(p *parsec.Parsec) error {
+	relays := &Relays{consumers: map[string]*consumer.Consumer{}}
+	defer relays.Close()
+	// A consumer checks its settings before it asks Redis, which an ended context then keeps it from.
+	offline, cancel := context.WithCancel(context.Background())
+	cancel()
+	for _, r := range c.relays {
+		if err := relays.add(offline, c, r, p, slog.New(slog.DiscardHandler)); err != nil && !errors.Is(err, context.Canceled) {
+			return err
+		}
+	}
+	return nil
+}
+
 func (rs *Relays) add(ctx context.Context, c *Config, r *relayConfig, p *parsec.Parsec, logger *slog.Logger) error {
 	target, err := p.Sink(r.sinkName)
 	if err != nil {
@@ -241,7 +257,7 @@ func (rs *Relays) add(ctx context.Context, c *Config, r *relayConfig, p *parsec.
 	}
 	// The relay takes its default backoff from the Retrier, and calls only the sink inside.
 	cfg := r.RelayConfig
-	if cfg.Sink, err = retrier.New(target, retrier.Config(attempt.Policy(c.sink(r.sinkName).retry).Or(attempt.Policy(c.retry)))); err != nil {
+	if cfg.Sink, err = retrier.New(target, c.retryOf(r.sinkName)); err != nil {
 		return r.at.errorf("%w", err)
 	}
 	cfg.Queue = p.DLQ()
@@ -256,6 +272,11 @@ func (rs *Relays) add(ctx context.Context, c *Config, r *relayConfig, p *parsec.
 		return cmp.Or(errcode.Of(err), errcode.Unavailable).Errorf("%w", r.at.errorf("%w", err))
 	}
 	return nil
+}
+
+// retryOf returns what the file says of a sink's retry policy.
+func (c *Config) retryOf(sinkName string) retrier.Config {
+	return retrier.Config(attempt.Policy(c.sink(sinkName).retry).Or(attempt.Policy(c.retry)))
 }
 
 // Start runs the relays until ctx ends.

@@ -16,12 +16,15 @@ import (
 )
 
 type sinkConfig struct {
-	at     value
-	name   string
-	retry  retrier.Config
-	limits parsec.SinkOptions
-	files  tlsFiles
-	build  builder
+	at       value
+	name     string
+	retry    retrier.Config
+	limits   parsec.SinkOptions
+	idHeader string
+	files    tlsFiles
+	build    builder
+	// source is what the file says of the sink itself, without its policy.
+	source string
 }
 
 // builder makes a sink, which makes no connection before its first send.
@@ -53,6 +56,11 @@ func (s *sinkConfig) read(v value) error {
 	}
 	var kind string
 	known := s.policyFields()
+	for _, e := range entries {
+		if known[e.key] == nil || e.key == "concurrency" { // a mail sink takes that as its own
+			s.source += strconv.Quote(e.key) + e.source()
+		}
+	}
 	known["type"] = choice(&kind, "webhook", "smtp", "slack")
 	s.files.addFields(known)
 	if err := known["type"](entries[i].value); err != nil {
@@ -168,6 +176,6 @@ func (c *Config) AddWebhook(name, url string) error {
 	if _, err := build(name, nil); err != nil {
 		return err
 	}
-	c.sinks = append(c.sinks, &sinkConfig{name: name, build: build})
+	c.sinks = append(c.sinks, &sinkConfig{name: name, build: build, source: url})
 	return nil
 }

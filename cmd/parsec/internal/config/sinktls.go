@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"sync/atomic"
 )
 
 // tlsFiles are a sink's certificates.
@@ -44,37 +43,15 @@ func (f *tlsFiles) load() (*tls.Config, error) {
 	if f.cert == "" {
 		return cfg, nil
 	}
-	first, err := f.loadPair()
+	pair, err := LoadKeyPair(f.cert, f.key)
 	if err != nil {
 		return nil, err
 	}
-	// Each handshake reads the files again, to pick up a renewal. Halfway through
-	// one, when they do not match, the last good pair serves.
-	var good atomic.Pointer[tls.Certificate]
-	good.Store(first)
 	cfg.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		if pair, err := f.loadPair(); err == nil {
-			good.Store(pair)
-		}
-		return good.Load(), nil
+		current, _ := pair.Current()
+		return current, nil
 	}
 	return cfg, nil
-}
-
-func (f *tlsFiles) loadPair() (*tls.Certificate, error) {
-	cert, err := readPEM(f.cert)
-	if err != nil {
-		return nil, fmt.Errorf("cert_file: %w", err)
-	}
-	key, err := readPEM(f.key)
-	if err != nil {
-		return nil, fmt.Errorf("key_file: %w", err)
-	}
-	pair, err := tls.X509KeyPair(cert, key)
-	if err != nil {
-		return nil, fmt.Errorf("cert_file %s and key_file %s must be a PEM certificate and its unencrypted key: %w", f.cert, f.key, err)
-	}
-	return &pair, nil
 }
 
 // readPEM drops a byte order mark, behind which a PEM block would not be found.
