@@ -1,4 +1,5 @@
 # Parsec's configuration. ${NAME} is replaced by that environment variable.
+# After a change, run: systemctl reload parsec
 
 listen: 127.0.0.1:8000
 
@@ -10,6 +11,11 @@ retry:
   max_attempts: 5
   base_backoff: 1s
   max_backoff: 30s
+
+# With no token here, one is generated into the data directory.
+#tokens:
+#  - {name: ops, token: "${OPS_TOKEN}", role: management}
+#  - {name: shop, token: "${SHOP_TOKEN}", role: publish, sinks: [orders]}
 
 #sinks:
 #  orders:

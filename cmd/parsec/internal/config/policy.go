@@ -2,6 +2,7 @@ package config
 
 import (
 	"math"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -18,11 +19,18 @@ func (s *sinkConfig) policyFields() fields {
 		"breaker":        s.readBreaker,
 		"tenant_rate":    positive(&s.limits.TenantRate),
 		"outbox_retry":   retry(&s.limits.OutboxRetry),
-		"unique_for":     duration(&s.limits.UniqueFor),
+		"unique_for":     s.readUniqueFor,
 		"on_dead_letter": choice(&s.limits.OnDeadLetter, string(parsec.Hold), string(parsec.Continue)),
 		"id_header":      s.readIDHeader,
 		"auto_replay":    feature(&s.limits.AutoReplay, autoReplayFields),
 	}
+}
+
+func (s *sinkConfig) readUniqueFor(v value) error {
+	if err := duration(&s.limits.UniqueFor)(v); err != nil || s.limits.UniqueFor <= 3653*24*time.Hour {
+		return err
+	}
+	return v.mustBe("at most ten years")
 }
 
 func (s *sinkConfig) readIDHeader(v value) error {
