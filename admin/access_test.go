@@ -120,7 +120,7 @@ func TestGRPCHealthAndReflection(t *testing.T) {
 			_, failure := stream.FileContainingSymbol(name)
 			err = errors.Join(err, failure)
 		}
-		if err == nil && len(names) != 2 {
+		if err == nil && len(names) != 3 {
 			t.Errorf("the services are %v", names)
 		}
 		return err

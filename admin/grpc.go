@@ -24,7 +24,7 @@ func (h *Handler) addStandardServices(status statusFunc) {
 	addReflection := func(prefix string, handler http.Handler) {
 		h.mux.Handle(prefix, h.tracked(requiring(h.tokens, auth.Anyone, "reflection", handler), refuse))
 	}
-	reflector := grpcreflect.NewStaticReflector(parsecv1connect.ParsecServiceName, grpchealth.HealthV1ServiceName)
+	reflector := grpcreflect.NewStaticReflector(parsecv1connect.ParsecServiceName, parsecv1connect.BackupServiceName, grpchealth.HealthV1ServiceName)
 	addReflection(grpcreflect.NewHandlerV1(reflector, small))
 	addReflection(grpcreflect.NewHandlerV1Alpha(reflector, small))
 }
@@ -33,7 +33,7 @@ type healthChecker struct{ status statusFunc }
 
 func (c healthChecker) Check(_ context.Context, r *grpchealth.CheckRequest) (*grpchealth.CheckResponse, error) {
 	switch {
-	case r.Service != "" && r.Service != parsecv1connect.ParsecServiceName:
+	case r.Service != "" && r.Service != parsecv1connect.ParsecServiceName && r.Service != parsecv1connect.BackupServiceName:
 		return nil, connect.NewError(connect.CodeNotFound, fmt.Errorf("there is no service %.64q", r.Service))
 	case c.status(readyFor).Healthy:
 		return &grpchealth.CheckResponse{Status: grpchealth.StatusServing}, nil

@@ -204,3 +204,11 @@ func (s scoped) DiscardAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error)
 func (s scoped) Import(ctx context.Context, r io.Reader, opts dlq.CopyOptions) (dlq.Copied, error) {
 	return acrossSinks(ctx, "an import", func() (dlq.Copied, error) { return s.next.Import(ctx, r, opts) })
 }
+
+func (s scoped) Backup(ctx context.Context, w io.Writer, opts parsec.BackupOptions) (parsec.BackupContents, error) {
+	return acrossSinks(ctx, "a backup", func() (parsec.BackupContents, error) { return s.next.Backup(ctx, w, opts) })
+}
+
+func (s scoped) Restore(ctx context.Context, r io.Reader, opts parsec.BackupOptions) (parsec.BackupContents, error) {
+	return acrossSinks(ctx, "a restore", func() (parsec.BackupContents, error) { return s.next.Restore(ctx, r, opts) })
+}

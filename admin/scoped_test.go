@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"io"
 	"reflect"
 	"strings"
 	"testing"
@@ -106,6 +107,8 @@ func callEach(ctx context.Context, s service.Service, name string, id ids) map[s
 		"Pause":        outcomeOf(s.Pause(ctx, name, "cus")),
 		"Resume":       outcomeOf(s.Resume(ctx, name, "")),
 		"Erase":        outcomeOf(s.Erase(ctx, outbox.EraseOptions{Tenant: "cus", Sinks: sinks})),
+		"Backup":       outcomeOf(s.Backup(ctx, io.Discard, parsec.BackupOptions{})),
+		"Restore":      outcomeOf(s.Restore(ctx, strings.NewReader(""), parsec.BackupOptions{})),
 		"Import":       outcomeOf(s.Import(ctx, strings.NewReader(""), dlq.CopyOptions{})),
 	}
 }
@@ -124,7 +127,7 @@ func TestALimitedTokenSeesAndChangesNothingOfOtherSinks(t *testing.T) {
 
 	session := r.signIn(limitedToken)
 	answers := []answer{r.get("/metrics", limitedToken), r.get("/readyz", limitedToken), r.send("gone", limitedToken, nil)}
-	for _, path := range []string{"/", "/causes", "/items", "/items?sink=gone", "/item?id=" + made["payroll"].parked} {
+	for _, path := range []string{"/", "/causes", "/items", "/items?sink=gone", "/find?q=m1", "/history", "/tenants", "/item?id=" + made["payroll"].parked} {
 		answers = append(answers, r.page(path, "Cookie", session))
 	}
 	for _, a := range answers {
@@ -170,7 +173,7 @@ func TestALimitedTokenHasItsOwnSinks(t *testing.T) {
 		t.Errorf("over both its sinks: a count of %d, %d items, and %s", count, len(page.Items), asJSON(causes))
 	}
 	for method, o := range callEach(ctx, limited, "mine", made["mine"]) {
-		if denied := errors.Is(o.err, errcode.AuthDenied); denied != (method == "Import") {
+		if denied := errors.Is(o.err, errcode.AuthDenied); denied != (method == "Import" || method == "Backup" || method == "Restore") {
 			t.Errorf("%s: %v", method, o.err)
 		}
 	}
