@@ -26,7 +26,7 @@ import (
 // NewCustomers returns a site on a bolt file, whose sink "webhooks" posts to customers
 // on loopback. The event evt_123 has gone to all of these:
 //
-//	acme      answers 200. Its key order-88 is held behind a message that it refused.
+//	acme      answers 200. Its keys order-88 and order-91 are held behind messages that it refused.
 //	globex    is down.
 //	initech   throttles.
 //	umbrella  is paused.
@@ -60,10 +60,12 @@ func NewCustomers(tb testing.TB) *Site {
 		}
 		messages = append(messages, event(tenant, "evt_123", "invoice.paid"))
 	}
-	for _, step := range []string{"created", "paid", "shipped"} {
-		m := event("acme", "evt_88_"+step, "order."+step)
-		m.OrderKey = "order-88"
-		messages = append(messages, m)
+	for _, order := range []string{"88", "91"} {
+		for _, step := range []string{"created", "paid", "shipped"} {
+			m := event("acme", "evt_"+order+"_"+step, "order."+step)
+			m.OrderKey = "order-" + order
+			messages = append(messages, m)
+		}
 	}
 	must(s.Parsec.EnqueueMany(s.Context(), "webhooks", messages))(s)
 	for i := range 3 {
@@ -72,6 +74,7 @@ func NewCustomers(tb testing.TB) *Site {
 	s.Await("evt_123", "acme", dlq.StateDelivered)
 	s.Await("evt_123", "hooli", dlq.StateDelivered)
 	s.Await("evt_88_shipped", "acme", dlq.StateHeld)
+	s.Await("evt_91_shipped", "acme", dlq.StateHeld)
 	s.eventually("a customer is down and another throttled", func() bool {
 		worst := must(s.Parsec.Tenants(s.Context(), "webhooks", outbox.TenantOptions{}))(s).Tenants
 		return worst[0].State == outbox.TenantDown && worst[1].State == outbox.TenantThrottled
@@ -105,7 +108,7 @@ func writeReceipts(tb testing.TB, store outbox.Opener) {
 	box, random, now := must(store.Outbox(tb.Context()))(tb), rand.New(rand.NewPCG(3, 4)), time.Now()
 	defer box.Close()
 	tenants := []string{"acme", "acme", "hooli", "umbrella", "initech", "globex"}
-	for ago := 23; ago > 0; ago-- {
+	for ago := 24; ago > 0; ago-- {
 		busy := 1.2 + math.Sin(float64(14-ago)/3.8)*0.7 + random.Float64()*0.2
 		for i, name := range []string{"email", "webhooks"} {
 			var batch history.Batch

@@ -13,6 +13,7 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/outbox"
 )
 
 // messageView is the page of one message, wherever it is.
@@ -25,6 +26,8 @@ type messageView struct {
 	Compared []comparison
 	// Holds is set if later messages of its order key wait for this dead letter.
 	Holds bool
+	// Trouble is set if the message waits for a tenant that is down or throttled.
+	Trouble *outbox.Tenant
 }
 
 type comparison struct {
@@ -64,6 +67,17 @@ func (c *console) showItem(w http.ResponseWriter, r *http.Request, shown *servic
 	v := &messageView{Message: messageOfItem(shown.Item), Body: formatBody(&shown.Item), Lineage: shown.Lineage, Compared: compare(shown.Lineage)}
 	if v.Holds, err = c.holdsKey(r.Context(), v.Message); err != nil {
 		return err
+	}
+	if m := &v.Message; m.State == dlq.StateWaiting {
+		page, err := c.service.Tenants(r.Context(), m.Sink, outbox.TenantOptions{Tenant: m.Tenant})
+		if err != nil {
+			return err
+		}
+		for _, t := range page.Tenants {
+			if t.Tenant == m.Tenant && (t.State == outbox.TenantDown || t.State == outbox.TenantThrottled) {
+				v.Trouble = &t
+			}
+		}
 	}
 	return c.showMessage(w, r, v)
 }

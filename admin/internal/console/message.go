@@ -73,6 +73,9 @@ func (m message) Last() retrier.Attempt {
 	return last
 }
 
+// Sends counts the attempts as the timeline does: with those that were throttled or were probes.
+func (m message) Sends() int { return max(m.Attempts, len(m.History)) }
+
 // Delay says how long after its acceptance the message left or was parked, if that is known.
 func (m message) Delay() string {
 	if m.AcceptedAt.IsZero() {

@@ -56,7 +56,7 @@ func (s *site) tenantState(name string) outbox.TenantState {
 func TestSupportsQuestions(t *testing.T) {
 	s := &site{consolesite.NewCustomers(t)}
 	u := s.signIn(readToken)
-	u.get("").want(http.StatusOK, "1 down", "1 throttled", "1 paused", "1 held key", "99th percentile").without("NaN", "Inf%")
+	u.get("").want(http.StatusOK, "1 down", "1 throttled", "1 paused", "2 held keys", "99th percentile").without("NaN", "Inf%")
 
 	found := u.get("find?q=+evt_123+").want(http.StatusOK, "Found in 5 places")
 	page := u.get(found.targets("receipt?")[0]).want(http.StatusOK, "<h1>evt_123</h1>", "Delivered</strong> to acme", `answered 200 {"received":true}`)
@@ -64,7 +64,7 @@ func TestSupportsQuestions(t *testing.T) {
 		t.Errorf("the timeline is %q", got)
 	}
 	u.get("message?message_id=evt_123&tenant=umbrella").want(http.StatusOK, "<h1>invoice.paid</h1>", "Not delivered yet", "<b>Paused</b>")
-	u.get("message?message_id=evt_123&tenant=initech").want(http.StatusOK, "<b>Next try</b>")
+	u.get("message?message_id=evt_123&tenant=initech").want(http.StatusOK, "<b>Next try</b>", "is throttled", "rate limit exceeded")
 	u.get("find?q=evt_trial_0").want(http.StatusOK, "<b>Scheduled</b>", "in 4 h 5")
 
 	held := u.get("find?q=evt_88_paid").want(http.StatusOK, "held behind")
@@ -72,7 +72,7 @@ func TestSupportsQuestions(t *testing.T) {
 	u.get(holder.targets("items?in=outbox")[0]).want(http.StatusOK, "2 items")
 
 	tenants := u.get("tenants").want(http.StatusOK, "no healthy upstream", "rate limit exceeded")
-	if got := tenants.find(`&tenant=(\w+)">[a-z]`); !slices.Equal(got, []string{"globex", "initech", "umbrella", "hooli", "acme"}) {
+	if got := tenants.find(`&tenant=(\w+)">[a-z]`); !slices.Equal(got, []string{"globex", "initech", "umbrella", "acme", "hooli"}) {
 		t.Errorf("the tenants are in the order %v", got)
 	}
 	u.get("find?q=acme").want(http.StatusOK, "<h1>acme</h1>", "order.shipped", "no such mailbox", "evt_123", `tenants?sink=email`).without("globex")

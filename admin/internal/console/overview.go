@@ -30,7 +30,7 @@ type sinkRow struct {
 	Deliveries outbox.DeliveryDay
 	Sparkline  string
 	Parked     int64 // in the last 24 hours
-	// Throttled is set while the receiver has asked this process to wait.
+	// Throttled is set while the receiver has asked this process to wait, unless a throttled tenant says so already.
 	Throttled bool
 	// Full is the depth as a percentage of the capacity.
 	Full int64
@@ -52,7 +52,7 @@ func (c *console) overview(w http.ResponseWriter, r *http.Request) error {
 		s := &status.Sinks[i]
 		row := sinkRow{
 			SinkStatus: s, Deliveries: o.Deliveries.Sinks[s.Name], Sparkline: sparkline(s.Hourly), Parked: sum(s.Hourly),
-			Throttled: s.PausedUntil.After(o.Now),
+			Throttled: s.PausedUntil.After(o.Now) && s.ThrottledTenants == 0,
 		}
 		if status.Capacity > 0 {
 			row.Full = s.Count * 100 / status.Capacity
