@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/parsec/parsec/internal/attempt"
 	"github.com/parsec/parsec/internal/errcode"
@@ -114,13 +115,22 @@ func (rd *round) probeAll(ctx context.Context, r *retrier.Retrier) (up map[endpo
 	up, failed := map[endpoint]bool{}, map[endpoint]ID{}
 	// After an error no more probes start, but those in flight finish.
 	probes, starting := errgroup.WithContext(ctx)
-	probes.SetLimit(DefaultConcurrency)
+	probes.SetLimit(maxConcurrency) // so that endpoints which hang cost the round one timeout, and not one each
+	reading, memory := make(chan struct{}, DefaultConcurrency), semaphore.NewWeighted(replayBytes)
 	for e, candidates := range choices {
 		probes.Go(func() error {
+			reading <- struct{}{}
 			task, err := rd.leaseProbe(starting, candidates, rd.index.probed[e])
 			if task == nil {
+				<-reading
 				return err
 			}
+			size := int64(min(len(task.lease.Data), replayBytes))
+			err = memory.Acquire(ctx, size)
+			if <-reading; err != nil {
+				return err
+			}
+			defer memory.Release(size)
 			task.probe = true
 			rd.q.send(ctx, once, task)
 			rd.tally(task)

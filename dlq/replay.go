@@ -110,6 +110,9 @@ func (q *Queue) replayOne(ctx context.Context, id string, patch *Patch, async bo
 		return result, err
 	}
 	q.send(ctx, r, task)
+	if task.attempts == 0 && errors.Is(task.failure, attempt.ErrPaused) {
+		return result, errcode.Unavailable.Default(attempt.ErrPaused)
+	}
 	err = q.storeResults(h, []*replay{task})
 	return task.result(id), err
 }

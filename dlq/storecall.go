@@ -3,6 +3,7 @@ package dlq
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -24,6 +25,8 @@ func (q *Queue) once(ctx context.Context, action string, call func(context.Conte
 		return nil
 	case errcode.Of(err) == errcode.Overflow:
 		return err
+	case ctx.Err() == nil && limited.Err() != nil && !errors.Is(err, context.DeadlineExceeded):
+		return errcode.Unavailable.Errorf("%s: gave up after %s: %w", action, q.opts.StoreTimeout, err)
 	case ctx.Err() == nil && limited.Err() != nil:
 		return errcode.Unavailable.Errorf("%s: the store did not answer within %s: %w", action, q.opts.StoreTimeout, err)
 	}

@@ -41,6 +41,9 @@ func ParseReason(text string) (Reason, error) {
 // ErrPanic is wrapped by the error of an attempt that panicked.
 var ErrPanic = errors.New("panic")
 
+// ErrPaused is the Err of the Refusal of a message that an operator has paused.
+var ErrPaused = errors.New("not sent: an operator has paused the sink or the tenant; see parsec resume")
+
 // Once makes a single attempt, and turns a panic into an error. A sink that
 // calls runtime.Goexit ends the calling goroutine, as Go allows no other way.
 func Once(ctx context.Context, s sink.Sink, m *sink.Message) (err error) {

@@ -136,8 +136,6 @@ func (g *Guard) send(ctx context.Context, m *sink.Message, worthWaiting func(*at
 	}
 }
 
-var errOperatorPause = errors.New("not sent: an operator has paused the sink or the tenant; see parsec resume")
-
 // admit waits for the sink's limits, and refuses at once if the message is paused
 // or its breaker is open.
 func (g *Guard) admit(ctx context.Context, d *directSend) *attempt.Refusal {
@@ -158,7 +156,7 @@ func (g *Guard) admit(ctx context.Context, d *directSend) *attempt.Refusal {
 
 func (g *Guard) check(ctx context.Context, d *directSend, enter bool) (refusal *attempt.Refusal) {
 	if ofSink, ofTenant := g.e.shared.pausesOf(g.name, d.tenant); ofSink.Paused || ofTenant.Paused {
-		return &attempt.Refusal{Reason: attempt.CircuitOpen, Wait: time.Second / 2, Partial: !ofSink.Paused, Err: errOperatorPause}
+		return &attempt.Refusal{Reason: attempt.CircuitOpen, Wait: time.Second / 2, Partial: !ofSink.Paused, Err: attempt.ErrPaused}
 	}
 	if g.endpoints.allWell() {
 		return nil

@@ -3,12 +3,16 @@ package delivery_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/dlq/memdlq"
+	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -128,5 +132,33 @@ func TestASinkWithOneAddressGoesDownAsAWhole(t *testing.T) {
 		s.always(nil)
 		time.Sleep(31 * time.Second)
 		equal(t, "delivered", s.delivered(), 1000)
+	})
+}
+
+// byTenant gives each tenant an endpoint of its own.
+type byTenant struct{ sink.Sink }
+
+func (byTenant) Routes() bool                                      { return true }
+func (byTenant) Endpoint(_ context.Context, m sink.Message) string { return m.Tenant }
+
+func TestEndpointsThatHangCostAnAutomaticReplayOneTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := must(memdlq.New())
+		queue := must(dlq.New(store, dlq.Options{}))
+		for i := range 202 {
+			must(queue.Park(t.Context(), "hooks", sink.Message{Tenant: fmt.Sprint(min(i, 200))}, dlq.Failure{Reason: retrier.Exhausted}))
+		}
+		p := must(parsec.New(t.Context(), parsec.Options{
+			DLQ: store, Logger: slog.New(slog.DiscardHandler), PerSink: map[string]parsec.SinkOptions{"hooks": {AutoReplay: &parsec.AutoReplay{}}},
+			Sinks: []sink.Sink{byTenant{sink.Func("hooks", func(ctx context.Context, m sink.Message) error {
+				if m.Tenant == "200" {
+					return nil
+				}
+				return hang(ctx, m)
+			})}},
+		}))
+		defer p.Close()
+		time.Sleep(31 * time.Second)
+		equal(t, "still parked", must(queue.Count(t.Context(), "hooks", dlq.Filter{})), 200)
 	})
 }
