@@ -75,7 +75,7 @@ func New(ctx context.Context, opts Options) (*Parsec, error) {
 
 func (p *Parsec) wire(ctx context.Context, opts *Options) (err error) {
 	p.engine = delivery.New(delivery.Config{
-		Outbox: p.stores.outbox, DLQStore: p.stores.dlq, NoWorkers: opts.NoWorkers,
+		Outbox: p.stores.outbox, DLQStore: p.stores.dlq, OneDLQ: p.stores.together, NoWorkers: opts.NoWorkers,
 		LeaseTTL: opts.LeaseTTL, StoreTimeout: opts.StoreTimeout, MaxBodyBytes: cmp.Or(opts.MaxBodyBytes, dlq.DefaultMaxBodyBytes),
 		History: (*delivery.History)(opts.History), OnDeliver: opts.OnDeliver, Logger: opts.Logger, Tracer: p.tracer,
 	})

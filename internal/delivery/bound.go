@@ -25,8 +25,8 @@ func (b *bound) add(n int64, sick bool) { b.half(sick).Add(n) }
 
 // room returns how much more a tenant may take, given what it holds. It may
 // hold a quarter of what is free, so however many tenants hang at once, the next
-// still finds some. One that holds nothing may start, even if its half is spent,
-// unless it is sick.
+// still finds some. One that holds nothing may start even if its half is spent,
+// unless it is sick, or thousands have begun to hang at once.
 func (b *bound) room(held int64, sick bool) int64 {
 	used := b.healthy.Load() + b.sick.Load()
 	// A tenant that turns sick moves what it holds into the sick half, which can then
@@ -34,9 +34,7 @@ func (b *bound) room(held int64, sick bool) int64 {
 	free := min(b.limit/2-b.half(sick).Load(), b.limit*3/4-used)
 	room := free/4 - held
 	switch {
-	case used >= b.limit:
-		return 0
-	case held == 0 && (free > 0 || !sick):
+	case held == 0 && (free > 0 || !sick && used < b.limit*3/2):
 		return max(room, 1)
 	}
 	return max(room, 0)

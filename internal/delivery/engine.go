@@ -25,6 +25,8 @@ type Config struct {
 	Outbox outbox.Store
 	// DLQStore is the storage of the queue that Start is given.
 	DLQStore dlq.Store
+	// OneDLQ is set if the outbox is beside the DLQ, so that no process can have another.
+	OneDLQ bool
 	// NoWorkers leaves sending and automatic replay to other processes.
 	NoWorkers bool
 	// LeaseTTL is how long a dead process keeps others from its messages.
@@ -179,6 +181,7 @@ func (e *Engine) Close(grace time.Duration) {
 	e.supporting.Close(2 * grace)
 	e.abort()
 	e.puts.group.Wait()
+	e.puts.arrivals.Wait()
 }
 
 func spawn(owner *work.Set, loop func(context.Context)) {

@@ -261,7 +261,8 @@ func (g *Guard) call(ctx context.Context, d *directSend, ofEndpoint bool) (retri
 		}
 		pause, _ = sink.RetryDelay(err)
 	}
-	if ofEndpoint && (pause > 0 || !g.endpoints.allWell() || d.probe != nil || err != nil && g.limits.BreakerFailures > 0) {
+	hasBreaker := g.limits.BreakerFailures > 0
+	if ofEndpoint && (pause > 0 || d.probe != nil || hasBreaker && err != nil || (hasBreaker || d.routed) && !g.endpoints.allWell()) {
 		g.endpoints.report(g.route(ctx, d), d.probe, health, pause)
 	}
 	return made, err

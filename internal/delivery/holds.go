@@ -174,7 +174,8 @@ func (w *holdWatcher) releaseRemoved(ctx context.Context) {
 	}
 }
 
-// checkSinks checks the holds of each sink whose first slice this process has.
+// checkSinks checks the holds of this process's sinks. Where all processes have
+// the same DLQ, that is left to the one with a sink's first slice.
 func (w *holdWatcher) checkSinks(ctx context.Context) (anyHolds bool, _ error) {
 	if w.e.NoWorkers {
 		return false, nil
@@ -185,7 +186,7 @@ func (w *holdWatcher) checkSinks(ctx context.Context) (anyHolds bool, _ error) {
 		if s.Holds == 0 || sender == nil {
 			continue
 		}
-		if anyHolds = true; sliceSet(sender.slices.Load()).has(0) {
+		if anyHolds = true; !w.e.OneDLQ || sliceSet(sender.slices.Load()).has(0) {
 			err = cmp.Or(err, w.checkIfChanged(ctx, s))
 		}
 	}
@@ -238,7 +239,7 @@ func (w *holdWatcher) check(ctx context.Context, sinkName, identity string) erro
 	for i, hold := range doubtful {
 		if h, ok := found[i]; ok {
 			notes = append(notes, outbox.Change{Row: hold, Action: outbox.Annotate, Note: h.encode()})
-		} else {
+		} else if theirs := HoldOf(&hold).DLQ; w.e.OneDLQ || theirs == "" || theirs == identity { // or it is another process's to release
 			gone = append(gone, hold)
 		}
 	}

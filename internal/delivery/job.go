@@ -156,7 +156,7 @@ func (s *sender) giveBack(j *job) {
 	if j.probe {
 		s.endProbe(j.tenant, s.receiverOf(j.tenant))
 	}
-	s.expect(j.tenant, j.Part, j.Position())
+	s.expectAll(j.tenant, j.Part) // if its row has gone, another may have come to the front
 	s.finish(j, now)
 	s.dispatch(now)
 }

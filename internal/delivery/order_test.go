@@ -214,3 +214,15 @@ func TestUniqueFor(t *testing.T) {
 		equal(t, "delivered", s.delivered(), 3)
 	})
 }
+
+func TestAProcessWithAnotherDLQReleasesNoKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		p, _ := parkFirst(s)
+		equal(t, "Close", p.Close(), nil)
+		s.opts.DLQ = must(memdlq.New())
+		s.open()
+		time.Sleep(2 * time.Minute)
+		equal(t, "delivered", fmt.Sprint(s.deliveredIDs()), "[b1]")
+	})
+}

@@ -25,6 +25,13 @@ func (p *pace) take(now outbox.Time, rate float64) {
 	p.next = min(p.next+outbox.Time(min(math.Ceil(1e6/rate), 1<<53)), 1<<53)
 }
 
+// hasten brings the next send forward to suit a higher rate.
+func (p *pace) hasten(now outbox.Time, rate float64) {
+	fresh := pace{next: now}
+	fresh.take(now, rate)
+	p.next = min(p.next, fresh.next)
+}
+
 // slowdown finds the rate that a receiver will take, from when it throttles.
 //
 // After the first throttling it starts low and speeds up with each delivery.

@@ -157,12 +157,31 @@ func TestAStoreOutageRepeatsNothing(t *testing.T) {
 		all := s.openThree()
 		all[0].enqueueMany("a", 1000)
 		time.Sleep(5500 * time.Millisecond)
-		for _, down := range []bool{true, false} {
-			for _, p := range all {
-				p.outbox.dead.Store(down)
-			}
-			time.Sleep(2 * time.Minute)
+		for _, p := range all {
+			p.outbox.dead.Store(true)
 		}
+		time.Sleep(time.Minute)
+		for _, p := range all {
+			p.outbox.dead.Store(false)
+			time.Sleep(time.Second) // each finds the store again in its own time
+		}
+		time.Sleep(30 * time.Second)
 		equal(t, "requests, waiting", fmt.Sprint(len(s.seen()), all[0].status().OutboxCount), "1000 0")
+	})
+}
+
+func TestProcessesThatJoinABusyRateAllSend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{Rate: 100})
+		p := s.openThree()[0]
+		for i := range 100 {
+			p.enqueueMany(fmt.Sprint(i), 15)
+		}
+		for range 4 {
+			time.Sleep(2 * time.Second)
+			s.open()
+		}
+		time.Sleep(12 * time.Second)
+		equal(t, "delivered, processes", fmt.Sprint(s.delivered(), s.processesUsed()), "1500 7")
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -115,9 +116,10 @@ func (c *partChooser) choose(s *sender, lane outbox.Lane, now outbox.Time) uint8
 
 // putter is group commit for the rows of all sinks.
 type putter struct {
-	e     *Engine
-	group *batch.Group[put]
-	parts partChooser
+	e        *Engine
+	group    *batch.Group[put]
+	arrivals *batch.Group[error]
+	parts    partChooser
 	// smallUntil is until when small calls are expected, in nanoseconds since the clock started.
 	smallUntil atomic.Int64
 
@@ -140,6 +142,7 @@ const flushBytes = 1 << 20
 func newPutter(e *Engine) *putter {
 	p := &putter{e: e, key: outbox.Key{Writer: rand.Text()}}
 	p.group = batch.New(outbox.MaxBatch, flushBytes, p.flush)
+	p.arrivals = batch.New(math.MaxInt, 0, p.moveArrivals)
 	return p
 }
 
@@ -168,26 +171,66 @@ func (e *Engine) Put(ctx context.Context, rows []outbox.NewRow) (results []outbo
 		return nil, ErrClosed
 	}
 	defer e.supporting.Leave()
+	// A message that a transaction has committed goes before later ones of its key.
+	if slices.ContainsFunc(rows, func(r outbox.NewRow) bool { return r.OrderKey != "" }) {
+		if err := e.puts.awaitArrivals(ctx); err != nil {
+			return nil, err
+		}
+	}
+	// Once a row has found no room, storing a later one of its key would put them out of order.
+	type key struct{ sink, tenant, orderKey string }
+	var refused map[key]outbox.Outcome
+	keyOf := func(r *outbox.NewRow) key { return key{r.Sink, r.Tenant, r.OrderKey} }
+	results = make([]outbox.PutResult, 0, len(rows))
 	for all := len(rows); len(rows) > 0; {
+		if outcome, ok := refused[keyOf(&rows[0])]; ok {
+			results, rows = append(results, outbox.PutResult{Outcome: outcome}), rows[1:]
+			continue
+		}
 		n, size, most := 0, 0, e.puts.share(all)
-		for n < min(len(rows), most) && size < batchBytes {
+		for n < min(len(rows), most) && size < batchBytes && refused[keyOf(&rows[n])] == outbox.Stored {
 			n, size = n+1, size+len(rows[n].Data)
 		}
 		p := &put{rows: rows[:n], queued: time.Now()}
 		if err := e.puts.group.Do(ctx, p, size); err != nil {
 			return results, errcode.Unavailable.Errorf("storing the message: %w", err)
 		}
-		if results == nil {
-			results = p.results
-		} else {
-			results = append(results, p.results...)
-		}
-		if p.err != nil {
+		if results = append(results, p.results...); p.err != nil {
 			return results, p.err
+		}
+		for i, result := range p.results {
+			if rows[i].OrderKey != "" && (result.Outcome == outbox.SinkFull || result.Outcome == outbox.TenantFull) {
+				if refused == nil {
+					refused = map[key]outbox.Outcome{}
+				}
+				refused[keyOf(&rows[i])] = result.Outcome
+			}
 		}
 		rows = rows[n:]
 	}
 	return results, nil
+}
+
+// awaitArrivals is MoveArrivals, shared among concurrent callers.
+func (p *putter) awaitArrivals(ctx context.Context) error {
+	if _, ok := p.e.Outbox.(outbox.Inbox); !ok {
+		return nil
+	}
+	moved := new(error)
+	if err := p.arrivals.Do(ctx, moved, 0); err != nil {
+		return errcode.Unavailable.Errorf("storing the message: %w", err)
+	}
+	return *moved
+}
+
+func (p *putter) moveArrivals(ctx context.Context, callers []*error) {
+	if ctx.Done() == nil {
+		ctx = p.e.detached
+	}
+	err := p.e.MoveArrivals(ctx)
+	for _, moved := range callers {
+		*moved = err
+	}
 }
 
 // Refusal returns the error for a row that found no room, or nil.
@@ -244,12 +287,6 @@ func (p *putter) write(ctx context.Context, rows []outbox.NewRow) (results []out
 		}
 		// The last tenth is kept for the tenants that hold under a hundredth.
 		p.room = &outbox.Room{Sink: stats.Capacity, Crowded: stats.Capacity - stats.Capacity/10, Tenant: (stats.Capacity + 99) / 100}
-	}
-	// A message that a transaction has committed goes before later ones of its key.
-	if slices.ContainsFunc(rows, func(r outbox.NewRow) bool { return r.OrderKey != "" }) {
-		if err := p.e.MoveArrivals(ctx); err != nil {
-			return nil, err
-		}
 	}
 	p.key.N++
 	req := outbox.PutRequest{Key: p.key, Rows: rows, Room: *p.room, Now: p.e.Now()}

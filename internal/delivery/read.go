@@ -223,6 +223,8 @@ func (s *sender) takeRows(t *tenant, ranges []outbox.Range, results []outbox.Ran
 		jobs := make([]job, len(rows))
 		for k, row := range rows {
 			switch {
+			case handed[row.Seq] && !s.share.handed[row.Seq]:
+				s.expect(t, r.Part, row.Position()) // its send ended during the read
 			case handed[row.Seq]:
 				row.Data, row.Note = nil, nil
 				s.share.passedOver[row.Seq] = row

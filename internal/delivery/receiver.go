@@ -81,7 +81,9 @@ func (s *sender) growingPause(times int) time.Duration {
 func (s *sender) observe(j *job, err error, verdict attempt.Verdict, now outbox.Time) {
 	t, r := j.tenant, s.receiverOf(j.tenant)
 	t.progressed = now
-	s.setSick(t, err != nil && verdict.Reason != attempt.Terminal || now.Sub(j.began) > slowAfter)
+	failed := err != nil && verdict.Reason != attempt.Terminal
+	s.setSick(t, failed && t.failed || now.Sub(j.began) > slowAfter)
+	t.failed = failed
 	switch {
 	case err == nil:
 		t.window = min(t.window+1, s.windowLimit(t))

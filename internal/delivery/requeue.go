@@ -42,7 +42,9 @@ func (e *Engine) Requeue(ctx context.Context, items []dlq.Item) (moved int, err 
 	}
 	results, err := e.Put(ctx, rows)
 	if len(ordered.Tenants) > 0 {
-		e.shared.submit(changeWrite(ordered), nil) // a sender may have read the rows that these displace
+		// A sender may have read the rows that these displace.
+		e.shared.submitUntilWritten(changeWrite(ordered))
+		_ = e.shared.refresh(ctx) // the items are stored, whether or not that has been said yet
 	}
 	if err == nil && len(results) < len(items) {
 		err = errcode.Overflow.Errorf("the outbox of sink %q is at its capacity of %d messages; wait for it to drain, or raise capacity", sinkName, stats.Capacity)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/history"
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/outbox"
 )
 
@@ -95,14 +96,18 @@ func (s *sender) settleWithoutRoom(jobs []*job) (err error) {
 			others = append(others, j)
 		}
 	}
-	for _, some := range [...][]*job{removals, others} {
-		if len(some) == 0 {
-			continue
+	if len(removals) > 0 {
+		if err = s.settle(removals); err != nil {
+			s.keep(removals)
 		}
-		if failure := s.settle(some); failure != nil {
-			err = failure
-			s.keep(some)
-		}
+	}
+	if len(others) > 0 && s.settle(others) != nil {
+		// They are offered again by themselves, so that removals need not wait with them.
+		s.jobs.Go(func() {
+			work.Sleep(s.ctx, storePause)
+			s.keep(others)
+			s.wake.Send()
+		})
 	}
 	return err
 }
@@ -151,18 +156,20 @@ func (s *sender) settle(jobs []*job) error {
 	for i, j := range jobs {
 		removed = removed || results[i].Found && j.change.Action == outbox.Remove
 	}
+	// The tenants whose rows may be another process's by now are announced.
 	var elsewhere []string
+	unsure := !s.e.leases.mayStart() || slices.ContainsFunc(jobs, func(j *job) bool { return j.tried > 0 })
 	for i, j := range jobs {
 		if !removed && j.receipt != nil {
 			s.e.keeper.writeBehind(j.receipt)
 		}
-		if !s.owns(j.tenant, j.Part) && j.stored == nil && !slices.Contains(elsewhere, j.Tenant) {
+		if (unsure || !s.owns(j.tenant, j.Part)) && j.stored == nil && !slices.Contains(elsewhere, j.Tenant) {
 			elsewhere = append(elsewhere, j.Tenant)
 		}
 		s.stored(j, results[i], req.Now, now)
 	}
 	if len(elsewhere) > 0 {
-		s.e.shared.submit(changeWrite(change{Sink: s.name, Tenants: elsewhere}), nil)
+		s.e.shared.submitUntilWritten(changeWrite(change{Sink: s.name, Tenants: elsewhere}))
 	}
 	s.dispatch(now)
 	return nil

@@ -17,6 +17,10 @@ import (
 // storePause is the longest wait before a failed call of a store is made again.
 const storePause = time.Second
 
+// readAnewEvery is how often a sender looks at every lane, in case news of a
+// change was lost with the process that made it.
+const readAnewEvery = 30 * time.Minute
+
 // sender delivers this process's share of one sink's messages. Senders share
 // nothing that a slow sink could hold.
 //
@@ -135,29 +139,59 @@ func (s *sender) run(ctx context.Context) {
 	s.ctx = ctx
 	s.dispatch(s.e.Now())
 	s.mu.Unlock()
-	pause := time.Duration(0)
+	// A step that fails waits by itself, since the others may be what makes room.
+	steps := []step{{do: s.storeResults}, {do: s.readRows}, {do: s.searchLanes}, {do: s.expireRows}}
+	readAnewAt := time.Now().Add(readAnewEvery)
+	timer := time.NewTimer(readAnewEvery)
+	defer timer.Stop()
 	for ctx.Err() == nil {
 		// Sends that have just begun often end at once. Yielding lets them share a write.
 		runtime.Gosched()
-		worked, failure := false, error(nil)
-		for _, step := range [...]func(context.Context) (bool, error){s.storeResults, s.readRows, s.searchLanes, s.expireRows} {
-			did, err := step(ctx)
-			if worked = worked || did; err != nil {
-				failure = err
+		if !time.Now().Before(readAnewAt) {
+			readAnewAt = time.Now().Add(readAnewEvery)
+			s.readAnew()
+		}
+		worked, wakeAt := false, readAnewAt
+		for i := range steps {
+			worked = s.take(ctx, &steps[i]) || worked
+			if at := steps[i].retryAt; !at.IsZero() && at.Before(wakeAt) {
+				wakeAt = at
 			}
 		}
-		if failure != nil {
-			s.complain(ctx, failure)
-			pause = min(2*pause+5*time.Millisecond, storePause)
-			work.Sleep(ctx, pause)
-		} else if pause = 0; !worked {
+		if !worked {
+			timer.Reset(time.Until(wakeAt))
 			select {
 			case <-s.wake:
+			case <-timer.C:
 			case <-ctx.Done():
 			}
 		}
 	}
 	s.stop()
+}
+
+// step is one kind of call that a sender makes of the store.
+type step struct {
+	// do reports whether there was anything to do.
+	do func(context.Context) (bool, error)
+	// retryAt is zero unless the last call failed.
+	retryAt time.Time
+	pause   time.Duration
+}
+
+func (s *sender) take(ctx context.Context, st *step) (worked bool) {
+	if !st.retryAt.IsZero() && time.Now().Before(st.retryAt) {
+		return false
+	}
+	worked, err := st.do(ctx)
+	if err == nil {
+		st.retryAt, st.pause = time.Time{}, 0
+		return worked
+	}
+	s.complain(ctx, err)
+	st.pause = min(2*st.pause+5*time.Millisecond, storePause)
+	st.retryAt = time.Now().Add(st.pause)
+	return false
 }
 
 // stop stores what became of the sends in flight, which have been cancelled.

@@ -36,6 +36,9 @@ func (s *sender) adopt(l lease, handed map[int64]bool, measure bool) usage {
 	if measure && s.e.leases.hasPeers {
 		s.measureNeeds(now)
 	}
+	if l.Rate > s.share.Rate {
+		s.pace.hasten(now, l.Rate)
+	}
 	l.usage = s.share.usage
 	s.share.lease, s.share.handed = l, handed
 	s.slices.Store(uint64(l.Slices))

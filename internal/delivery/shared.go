@@ -66,6 +66,15 @@ func (s *shared) submit(w outbox.Write, done func(version int64, err error)) {
 	s.wake.Send()
 }
 
+// submitUntilWritten is submit for an unconditional write that must not be lost.
+func (s *shared) submitUntilWritten(w outbox.Write) {
+	s.submit(w, func(_ int64, err error) {
+		if err != nil {
+			s.submitUntilWritten(w)
+		}
+	})
+}
+
 // write is submit for a caller that waits.
 func (s *shared) write(ctx context.Context, w outbox.Write) (version int64, err error) {
 	if s.e.Outbox == nil {
@@ -121,6 +130,12 @@ func (s *shared) run(ctx context.Context) {
 		if !s.catchUp(ctx) {
 			work.Sleep(ctx, min(idlePoll, s.e.LeaseTTL/4))
 		}
+	}
+	s.queueMu.Lock()
+	unwritten := len(s.queue) > 0
+	s.queueMu.Unlock()
+	if unwritten {
+		s.catchUp(s.e.detached)
 	}
 	s.e.leases.leave(s.e.detached)
 }
@@ -244,7 +259,8 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 		s.take(entry, ended)
 	}
 	if s.reread != nil && !news.More {
-		for _, name := range s.names(func(name string, _ entryVersion) bool { return !s.reread[name] }) {
+		// A heartbeat that is gone is left to dropLapsed, which gives its process time.
+		for _, name := range s.names(func(name string, _ entryVersion) bool { return !s.reread[name] && name[0] != processEntry }) {
 			s.take(outbox.Entry{Name: name}, ended)
 		}
 		s.reread = nil

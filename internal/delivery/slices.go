@@ -184,6 +184,7 @@ func (s *sinkLeases) claim(self string, want lease, use usage, route *Route) {
 	if route != nil {
 		limits = route.Guard.limits
 	}
+	crumb := limits.Rate / 10_000
 	for _, other := range s.Holders {
 		want.Slices &^= other.Slices
 		limits.Rate -= other.Rate
@@ -191,7 +192,9 @@ func (s *sinkLeases) claim(self string, want lease, use usage, route *Route) {
 	}
 	want.Crashed = (held.Crashed | s.Crashed) & want.Slices
 	s.Crashed &^= want.Slices
-	want.Rate = max(0, math.Min(want.Rate, limits.Rate))
+	if want.Rate = min(want.Rate, limits.Rate); want.Rate < crumb {
+		want.Rate = 0 // what rounding leaves over is no share
+	}
 	// A slot is let go only once its send has ended.
 	want.Slots = max(0, min(want.Slots, limits.Concurrency), min(held.Slots, use.inFlight))
 	want.usage, want.inFlight = use, 0

@@ -40,8 +40,8 @@ type tenant struct {
 	alarm      outbox.Time // zero if it has none
 	alarmIndex int32
 	firstSlice uint8
-	// sick is set while it is slow or failing.
-	sick, paused bool
+	// failed is set if its last send did, and sick while it is slow or keeps failing.
+	failed, sick, paused bool
 	// It is in each of the sender's lists at most once.
 	inTurns, inReads, inStarved bool
 	// starved is set until the process may have room for it again.
