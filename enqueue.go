@@ -103,7 +103,9 @@ func (p *Parsec) EnqueueEach(ctx context.Context, sinkName string, messages []si
 	for k, i := range places {
 		switch {
 		case k >= len(stored):
-			results[i].Err, refused = notTaken(ctx, err), refused+1
+			if results[i].Err = notTaken(ctx, err); ctx.Err() == nil {
+				refused++
+			}
 		case stored[k].Outcome == outbox.Stored:
 			results[i].Outcome, taken = dlq.Queued, taken+1
 		case stored[k].Outcome == outbox.Duplicate:

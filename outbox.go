@@ -6,12 +6,16 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/operator"
+	"github.com/parsec/parsec/internal/upgrade"
 	"github.com/parsec/parsec/outbox"
 )
 
 // Outbox is the messages that were enqueued and still wait. Its items have a
 // State, and their At is when they were accepted. It is safe for concurrent use.
-type Outbox struct{ operator *operator.Operator }
+type Outbox struct {
+	operator *operator.Operator
+	mover    *upgrade.Mover
+}
 
 // List is as dlq.Queue.List. A filter by tenant or message id reads no other messages.
 func (o *Outbox) List(ctx context.Context, sinkName string, opts dlq.ListOptions) (dlq.Page, error) {
@@ -45,11 +49,17 @@ func (o *Outbox) Get(ctx context.Context, id string) (dlq.Item, error) {
 // for every message that has it. If sinks are given, it looks in no others. If
 // nothing waits for any of the ids, the error is ErrDLQNotFound.
 func (o *Outbox) Cancel(ctx context.Context, ids []string, sinks ...string) (outbox.Cancelled, error) {
+	if err := o.mover.Finish(ctx); err != nil {
+		return outbox.Cancelled{}, err
+	}
 	return o.operator.Cancel(ctx, ids, sinks)
 }
 
 // CancelAll cancels the messages that b selects. The Summary's count is Cancelled.
 func (o *Outbox) CancelAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
+	if err := o.mover.Finish(ctx); err != nil {
+		return dlq.Summary{}, err
+	}
 	return o.operator.CancelAll(ctx, b)
 }
 

@@ -117,7 +117,7 @@ func (p *Parsec) Outbox() *Outbox {
 	if p.stores.outbox == nil {
 		return nil
 	}
-	return &Outbox{p.operator}
+	return &Outbox{p.operator, p.mover}
 }
 
 // Sink returns a registered sink behind its limits but without its retries,

@@ -164,6 +164,6 @@ func TestEndpointsAreProbedSideBySide(t *testing.T) {
 		f.answer = func(context.Context, sink.Message) error { time.Sleep(30 * time.Second); return errDown }
 		start := time.Now()
 		newFixtureOn(t, f.store, dlq.Options{Sinks: []sink.Sink{tenants{sink.Func("orders", f.send)}}}).rounds(1, dlq.Recovery{})
-		equal(t, "the round took", time.Since(start), time.Minute)
+		equal(t, "the round took", time.Since(start), 30*time.Second)
 	})
 }

@@ -266,7 +266,7 @@ func pause(s *site) {
 	direct := must(worker.PublishOrSink(s.ctx, hooks, sink.Message{ID: "direct", Tenant: "a"}))
 	equal(s, "a direct send", fmt.Sprint(direct.Outcome, direct.Reason, direct.Attempts), "dead_letteredcircuit_open0")
 	_, refusal := p.DLQ().Replay(s.ctx, direct.ItemID)
-	equal(s, "a replay is refused", strings.Contains(fmt.Sprint(refusal), "an operator has paused"), true)
+	equal(s, "a replay is refused", strings.Contains(fmt.Sprint(refusal), "an operator has paused"), "true")
 	s.enqueue(worker, sink.Message{ID: "other", Tenant: "b"})
 	s.awaitWhere(p, "other", "delivered 1")
 	equal(s, "state", s.where(p, "paused"), "paused 0")
