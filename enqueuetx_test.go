@@ -3,6 +3,7 @@ package parsec_test
 import (
 	"crypto/rand"
 	"fmt"
+	"io"
 	"reflect"
 	"slices"
 	"strings"
@@ -255,6 +256,8 @@ func (db *txDatabase) operators(t *testing.T) {
 	equal(t, "cancelled", must(p.Outbox().Cancel(t.Context(), []string{commit("unwanted")})).Cancelled, 1)
 	equal(t, "erased", must(p.Erase(t.Context(), outbox.EraseOptions{Tenant: commit("gone")})).Outbox, 1)
 	equal(t, "listed", must(p.Outbox().Count(t.Context(), "orders", dlq.Filter{Tenant: commit("listed")})), 1)
+	commit("saved")
+	equal(t, "backed up, with the sought and the listed", must(p.Backup(t.Context(), io.Discard, parsec.BackupOptions{})).Outbox, 3)
 }
 
 // roleWithoutCreate meets a database that has the DLQ's tables and not yet the outbox's.
