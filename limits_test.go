@@ -86,7 +86,7 @@ func TestBreaker(t *testing.T) {
 		}
 		time.Sleep(100 * time.Second)
 		early := r.attempts()
-		equal(t, "a few sends, and then probes at growing intervals", early-25 <= 20, true)
+		equal(t, "probes in the first 100s", early-25, 3)
 		time.Sleep(90 * time.Second)
 		equal(t, "one probe each 30s", r.attempts()-early, 3)
 		equal(t, "waiting", statusOf(t, p, "orders").OutboxCount, 300)

@@ -175,7 +175,7 @@ func (p *Parsec) addSharedState(s *SinkStatus) (warnings []string) {
 		warnings = append(warnings, fmt.Sprintf("outbox: %d messages wait for sink %q, which no running process serves", s.OutboxCount, s.Name))
 	}
 	if s.HeldKeys > 0 {
-		warnings = append(warnings, fmt.Sprintf("outbox: %d order keys of sink %q are held until their dead letters are replayed or discarded", s.HeldKeys, s.Name))
+		warnings = append(warnings, fmt.Sprintf("outbox: sink %q has held keys (%d), whose messages wait until their dead letters are replayed or discarded", s.Name, s.HeldKeys))
 	}
 	if s.Paused {
 		warnings = append(warnings, fmt.Sprintf("sink %q is paused; parsec resume sends its messages again", s.Name))

@@ -214,10 +214,8 @@ func (g *Guard) sendDirect(ctx context.Context, d *directSend) error {
 		trail.Accepted = made.At.Add(-made.Duration)
 	}
 	trail.Attempts, trail.History = trail.Attempts+1, record.AddAttempt(trail.History, made)
-	if pause, _ := sink.RetryDelay(err); pause > 0 && !g.retry.Terminal(err) {
-		if s := g.e.sender(g.name); s != nil {
-			s.pausedByDirectSend(d.tenant, min(pause, maxPause), made.Error)
-		}
+	if err != nil && !g.retry.Terminal(err) {
+		g.tellSender(d, err, made.Error)
 	}
 	if err == nil {
 		receipt := outbox.Receipt{
@@ -229,6 +227,20 @@ func (g *Guard) sendDirect(ctx context.Context, d *directSend) error {
 		g.e.announce(&receipt)
 	}
 	return err
+}
+
+// tellSender has enqueued messages heed a pause, or an open breaker, that a failed direct send has met.
+func (g *Guard) tellSender(d *directSend, err error, why string) {
+	s := g.e.sender(g.name)
+	if s == nil || !d.routed {
+		return
+	}
+	if pause, _ := sink.RetryDelay(err); pause > 0 {
+		s.pausedByDirectSend(d.tenant, min(pause, maxPause), why)
+	}
+	if _, refusal := g.endpoints.check(d.endpoint, false); refusal != nil && refusal.Reason == attempt.CircuitOpen {
+		s.downByDirectSend(d.tenant, why)
+	}
 }
 
 // sendEnqueued makes an attempt for the outbox, which has called awaitLimits.

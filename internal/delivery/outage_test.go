@@ -164,3 +164,21 @@ func TestPoisonMessagesHoldUpNoHealthyOnes(t *testing.T) {
 		})
 	}
 }
+
+func TestEnqueuedMessagesWaitForABreakerThatDirectSendsOpened(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{Breaker: &parsec.Breaker{Failures: 2}})
+		s.opts.SinkRetry.MaxAttempts = 1
+		s.always(errDown)
+		p := s.open()
+		for range 2 {
+			must(p.PublishOrSink(t.Context(), "hooks", sink.Message{}))
+		}
+		p.enqueueMany("", 10)
+		time.Sleep(29 * time.Second)
+		equal(t, "requests", len(s.seen()), 2)
+		s.always(nil)
+		time.Sleep(2 * time.Second)
+		equal(t, "delivered, parked, breaker", fmt.Sprint(s.delivered(), len(p.parked()), " ", p.status().Breaker), "10 2 closed")
+	})
+}

@@ -19,6 +19,8 @@ const (
 	// probeTTL is how long the store remembers a receiver whose probe has not ended.
 	probeTTL       = 10 * time.Minute
 	maxTroubleText = 512
+	// mostDoublings takes firstPause past any ProbeAfter.
+	mostDoublings = 30
 )
 
 // receiver is the health of where one tenant's messages go or, on a sink with
@@ -74,7 +76,7 @@ func (s *sender) probeAt(r *receiver, now outbox.Time) outbox.Time {
 }
 
 func (s *sender) growingPause(times int) time.Duration {
-	return min(firstPause<<min(times, 30), s.route.ProbeAfter)
+	return min(firstPause<<min(times, mostDoublings), s.route.ProbeAfter)
 }
 
 // observe takes what a send says of its receiver, and of its tenant's window.
@@ -144,15 +146,33 @@ func (s *sender) failed(t *tenant, r *receiver, j *job, now outbox.Time) {
 	case int(r.failures)+1 < s.route.DownAfter:
 		r.failures++
 	default:
-		s.logger.Warn("a receiver is down; its messages wait", "tenant", s.troubleName(t), "error", j.progress.LastError)
-		down := Trouble{Down: true, NextProbe: now.Add(s.growingPause(0)), LastError: record.Cut(j.progress.LastError, maxTroubleText)}
-		if r.trouble != nil {
-			down.Until = r.trouble.Until
-		}
-		r.trouble, r.failures = &down, 0
-		t.window = min(t.window, s.firstWindow())
-		s.publish(t, r)
+		s.markDown(t, r, 0, j.progress.LastError, now)
 	}
+}
+
+// markDown begins the probes of a receiver, as if so many had already failed.
+func (s *sender) markDown(t *tenant, r *receiver, probes int, why string, now outbox.Time) {
+	s.logger.Warn("a receiver is down; its messages wait", "tenant", s.troubleName(t), "error", why)
+	down := Trouble{Down: true, Probes: probes, NextProbe: now.Add(s.growingPause(probes)), LastError: record.Cut(why, maxTroubleText)}
+	if r.trouble != nil {
+		down.Until = r.trouble.Until
+	}
+	r.trouble, r.failures = &down, 0
+	t.window = min(t.window, s.firstWindow())
+	s.publish(t, r)
+}
+
+// downByDirectSend takes the opening of the breaker of direct sends, which is probed only after ProbeAfter.
+func (s *sender) downByDirectSend(tenantName, why string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.e.Now()
+	t := s.tenant(tenantName, now)
+	if r := s.receiverOf(t); !r.down() && s.route.DownAfter > 0 {
+		s.markDown(t, r, mostDoublings, why, now)
+	}
+	s.review(t, now)
+	s.dispatch(now)
 }
 
 func (s *sender) throttled(t *tenant, r *receiver, j *job, pause time.Duration, now outbox.Time) {
