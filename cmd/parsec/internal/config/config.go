@@ -33,6 +33,7 @@ type Config struct {
 	LogLevel  slog.Level
 	LogFormat string // "text" or "json"
 
+	hasKeys             bool
 	lease, storeTimeout time.Duration
 	maxBodyBytes        int
 	retry, outboxRetry  retrier.Config
@@ -61,7 +62,7 @@ func Parse(path string, data []byte, lookup func(string) (string, bool)) (*Confi
 	if err != nil {
 		return nil, err
 	}
-	c := &Config{}
+	c := &Config{hasKeys: len(root.node.Content) > 0}
 	level := ""
 	err = root.fields(fields{
 		"listen":         c.readListen,

@@ -14,10 +14,10 @@ import (
 )
 
 // Sinks are a server's sinks, by name.
-type Sinks map[string]*openSink
+type Sinks map[string]*servedSink
 
-// openSink is a sink that knows when its sends have ended.
-type openSink struct {
+// servedSink is a sink that knows when its sends have ended.
+type servedSink struct {
 	// source and authority are the settings and the ca_file that it was made from.
 	source, authority string
 	inner             sink.Sink
@@ -37,7 +37,7 @@ func (c *Config) Reopen(earlier Sinks) (parsec.Options, Sinks, error) {
 		authority, _ := readPEM(s.files.ca) // Options has refused a file that cannot be read
 		open := earlier[s.name]
 		if open == nil || open.source != s.source || open.authority != string(authority) {
-			open = &openSink{source: s.source, authority: string(authority), inner: opts.Sinks[i]}
+			open = &servedSink{source: s.source, authority: string(authority), inner: opts.Sinks[i]}
 		}
 		sinks[s.name], opts.Sinks[i] = open, sink.Wrap(open.inner, open.send)
 	}
@@ -55,14 +55,14 @@ func (ss Sinks) Retire(kept Sinks) {
 }
 
 // send can follow a close, for a call that was between attempts. The built-in sinks allow that.
-func (s *openSink) send(ctx context.Context, m sink.Message) error {
+func (s *servedSink) send(ctx context.Context, m sink.Message) error {
 	s.sending.Add(1)
 	defer s.closeIfDone()
 	defer s.sending.Add(-1)
 	return s.inner.Send(ctx, m)
 }
 
-func (s *openSink) closeIfDone() {
+func (s *servedSink) closeIfDone() {
 	if !s.retired.Load() || s.sending.Load() > 0 {
 		return
 	}
@@ -72,8 +72,11 @@ func (s *openSink) closeIfDone() {
 }
 
 // NeedRestart returns the keys that a reload cannot apply, and that differ from
-// those a server started with. It fails if that server could not run with c's sinks.
+// those a server started with. It fails if that server must not take c.
 func (c *Config) NeedRestart(started *Config) ([]string, error) {
+	if started.hasKeys && !c.hasKeys { // as a failed write leaves it
+		return nil, errcode.ConfigInvalid.Errorf("the config file is empty, which would remove every sink and token; if that is meant, restart")
+	}
 	sameRelay := func(a, b *relayConfig) bool { return a.at.source() == b.at.source() }
 	same := map[string]bool{
 		"listen":         c.Listen == started.Listen,

@@ -135,7 +135,9 @@ func TestNeedRestart(t *testing.T) {
 			t.Errorf("%q: got %v, %v, want %v", more, got, err, want)
 		}
 	}
-	if _, err := parsedFile(t, "").NeedRestart(started); !errors.Is(err, parsec.ErrConfigInvalid) {
-		t.Errorf("without a running relay's sink: %v", err)
+	for file, want := range map[string]string{"lease: 5s": "running consumer", "# nothing\n": "is empty"} {
+		if _, err := parsedFile(t, file).NeedRestart(started); !errors.Is(err, parsec.ErrConfigInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want %q", file, err, want)
+		}
 	}
 }
