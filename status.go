@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/outbox"
 )
@@ -137,7 +138,7 @@ func (p *Parsec) Status(ctx context.Context) (Status, error) {
 		find(name)
 	}
 	if p.engine.Suspended() != nil {
-		status.Warnings = append(status.Warnings, "outbox: nothing is sent until a restore or migration has ended; if it was cut short, run it again")
+		status.Warnings = append(status.Warnings, delivery.SuspendedWarning)
 	}
 	for _, name := range slices.Sorted(maps.Keys(sinks)) {
 		status.Warnings = append(status.Warnings, p.addSharedState(sinks[name])...)

@@ -12,7 +12,10 @@ import (
 	"connectrpc.com/grpcreflect"
 
 	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/admin/internal/auth"
+	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -128,5 +131,31 @@ func TestGRPCHealthAndReflection(t *testing.T) {
 	r.check(describe(rigPublisher))
 	if err := describe("wrong"); connect.CodeOf(err) != connect.CodeUnauthenticated {
 		t.Errorf("with no valid token: %v", err)
+	}
+}
+
+func TestAReloadEndsOnlyTheRunsOfATokenThatLosesARight(t *testing.T) {
+	ada := Token{Name: "ada", Token: "ada-s3cret", Role: RoleManagement}
+	limited, reader := ada, ada
+	limited.Sinks, reader.Role = []string{"orders"}, RoleRead
+	for _, after := range [][]Token{nil, {limited}, {reader}} {
+		r := newRig(t, func(_ *parsec.Options, o *Options) { o.Tokens = []Token{ada} })
+		for range 2 {
+			_, err := r.p.DLQ().Park(t.Context(), "stuck", sink.Message{}, dlq.Failure{Reason: retrier.Exhausted, Attempts: 1, Error: "503"})
+			r.check(err)
+		}
+		manager, err := r.handler.tokens.Holder(rigToken)
+		r.check(err)
+		kept, stop := auth.UntilRevoked(auth.With(t.Context(), manager))
+		ended := make(chan answer, 1)
+		go func() {
+			a, _ := r.request(t.Context(), http.MethodPost, rpcPrefix+"DlqReplayAll", ada.Token, strings.NewReader(`{"sink": "stuck", "all": true}`))
+			ended <- a
+		}()
+		r.until("a replay waits", func() bool { return r.waiting.Load() > 0 })
+		r.check(r.handler.Reload(Options{Token: rigToken, Tokens: after}))
+		r.expect(<-ended, 200, "interrupted")
+		r.check(kept.Err())
+		stop()
 	}
 }

@@ -53,7 +53,7 @@ func New(p *parsec.Parsec, opts Options) (*Handler, error) {
 	h.limits = limit(service.Local(p, reports(h.work, opts.Reporters, opts.Logger)), p.DLQ())
 	svc := scoped{h.limits}
 	status := statusProbe(h.work, svc)
-	h.intake = &intake{svc: svc, tokens: tokens, maxBodyBytes: int64(p.DLQ().MaxBodyBytes())}
+	h.intake = &intake{svc: svc, tokens: tokens, maxBodyBytes: int64(p.DLQ().MaxBodyBytes()), dropCookies: opts.Authenticate != nil}
 	h.apply(&opts)
 	chargeForm := func(ctx context.Context, size int64) error { return usageOf(ctx).charge(callBytes + size) }
 
@@ -72,7 +72,9 @@ func New(p *parsec.Parsec, opts Options) (*Handler, error) {
 
 // Reload replaces the tokens, IDHeaders and MaxSends with those of opts, and
 // keeps the rest. Call it after the Parsec's own Reload. A token that is left out
-// starts no more calls, and its console sessions end. After an error nothing has changed.
+// starts no more calls, and its console sessions, bulk runs, exports and backups
+// end. So do the runs of one that changes its role or loses a sink. After an error
+// nothing has changed.
 func (h *Handler) Reload(opts Options) error {
 	if err := opts.complete(h.queue); err != nil {
 		return err

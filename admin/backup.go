@@ -13,7 +13,7 @@ import (
 const backupPrefix = "/" + parsecv1connect.BackupServiceName + "/"
 
 func (l *limited) Backup(ctx context.Context, w io.Writer, opts parsec.BackupOptions) (parsec.BackupContents, error) {
-	return within(l.runs, owner{}, 1, func() (parsec.BackupContents, error) { return l.Service.Backup(ctx, w, opts) })
+	return asRun(ctx, l.runs, owner{}, func(ctx context.Context) (parsec.BackupContents, error) { return l.Service.Backup(ctx, w, opts) })
 }
 
 // As with export and import, curl can have a backup as plain JSON Lines, and send one.

@@ -29,6 +29,8 @@ type intake struct {
 	tokens       *auth.Tokens
 	maxBodyBytes int64
 	idHeaders    atomic.Pointer[map[string]string]
+	// dropCookies is set if a cookie may sign in, through Options.Authenticate.
+	dropCookies bool
 }
 
 func (in *intake) setIDHeaders(bySink map[string]string) {
@@ -67,7 +69,7 @@ func (in *intake) enqueue(r *http.Request) (none service.Published, _ error) {
 		return none, err
 	}
 	to := service.Target{Sink: strings.TrimSuffix(strings.TrimPrefix(r.URL.Path, intakePrefix), "/"), Async: true}
-	m, sendAt, err := readHeaders(r.Header, token, (*in.idHeaders.Load())[to.Sink])
+	m, sendAt, err := readHeaders(r.Header, token, (*in.idHeaders.Load())[to.Sink], in.dropCookies)
 	if err != nil {
 		return none, err
 	}

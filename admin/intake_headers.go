@@ -2,11 +2,13 @@ package admin
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/parsec/parsec/admin/internal/console"
 	"github.com/parsec/parsec/internal/connheader"
@@ -17,12 +19,11 @@ import (
 
 // readHeaders makes a message, but for its body, from the headers of a request
 // that token let in. idHeader is empty, or names one that has the message id.
-func readHeaders(h http.Header, token, idHeader string) (m sink.Message, sendAt time.Time, err error) {
+func readHeaders(h http.Header, token, idHeader string, dropCookies bool) (m sink.Message, sendAt time.Time, err error) {
 	var sendAtText string
 	m.Headers = make(map[string]string, len(h))
-	authorization := h.Get("Authorization")
 	// A proxy or a client may repeat the credential under another name.
-	isCredential := func(value string) bool { return value == token || value == authorization }
+	isCredential := func(value string) bool { return containsToken(value, token) }
 	for name, values := range h {
 		var field *string
 		switch name {
@@ -41,7 +42,7 @@ func readHeaders(h http.Header, token, idHeader string) (m sink.Message, sendAt 
 				return m, sendAt, errcode.InvalidArgument.Errorf("the header %s is given with different values; keep one", name)
 			}
 			*field = values[0]
-		case name == "Authorization", connheader.Is(name), slices.ContainsFunc(values, isCredential):
+		case name == "Authorization", name == "Cookie" && dropCookies, connheader.Is(name), slices.ContainsFunc(values, isCredential):
 		case name == "Cookie":
 			if cookies := withoutSession(values); cookies != "" {
 				m.Headers[name] = cookies
@@ -62,6 +63,17 @@ func readHeaders(h http.Header, token, idHeader string) (m sink.Message, sendAt 
 		}
 	}
 	return m, sendAt, nil
+}
+
+// containsToken reports whether a header's value has the token, plain or as Basic credentials with any user name.
+func containsToken(value, token string) bool {
+	outsideBase64 := func(r rune) bool { return r != '+' && r != '/' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	for word := range strings.FieldsFuncSeq(value, outsideBase64) {
+		if decoded, _ := base64.RawStdEncoding.DecodeString(word); strings.Contains(string(decoded), ":"+token) {
+			return true
+		}
+	}
+	return strings.Contains(value, token)
 }
 
 // withoutSession joins Cookie headers, and leaves out the one that signs in to the console.

@@ -3,6 +3,7 @@ package admin
 import (
 	"bufio"
 	"bytes"
+	"encoding/base64"
 	"fmt"
 	"io"
 	"net"
@@ -157,7 +158,7 @@ func FuzzIntakeHeaders(f *testing.F) {
 		if err != nil {
 			return
 		}
-		m, _, err := readHeaders(r.Header, "s3cret", "x-id")
+		m, _, err := readHeaders(r.Header, "s3cret", "x-id", false)
 		if err != nil {
 			if errcode.Of(err) != errcode.InvalidArgument {
 				t.Fatalf("refused with %v", err)
@@ -175,4 +176,20 @@ func FuzzIntakeHeaders(f *testing.F) {
 			t.Errorf("read the tenant %q and the order key %q", m.Tenant, m.OrderKey)
 		}
 	})
+}
+
+func TestIntakeDropsCredentialsWithinHeaders(t *testing.T) {
+	r := newRig(t)
+	basic := base64.StdEncoding.EncodeToString([]byte("proxy:" + rigPublisher))
+	r.expect(r.send("orders", rigPublisher, nil, "Cookie", "t="+rigPublisher, "X-A", "Token "+rigPublisher, "X-B", "Basic "+basic, "X-Kept", "1"), 202)
+	if h := r.enqueued()[0].Headers; h["Cookie"]+h["X-A"]+h["X-B"] != "" || h["X-Kept"] != "1" {
+		t.Errorf("enqueued %v", h)
+	}
+	r = newRig(t, func(_ *parsec.Options, o *Options) {
+		o.Authenticate = func(*http.Request) (string, Role) { return "", "" }
+	})
+	r.expect(r.send("orders", rigPublisher, nil, "Cookie", "app_session=1"), 202)
+	if h := r.enqueued()[0].Headers; h["Cookie"] != "" {
+		t.Errorf("enqueued %v", h)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/parsec/parsec/admin/internal/auth"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/tenant"
@@ -41,6 +42,13 @@ func within[T any](p *pool, o owner, n int, do func() (T, error)) (none T, _ err
 	}
 	defer p.give(o, int64(n))
 	return do()
+}
+
+// asRun is within for one long call, which ends if the caller's token is revoked.
+func asRun[T any](ctx context.Context, p *pool, o owner, do func(context.Context) (T, error)) (T, error) {
+	ctx, stop := auth.UntilRevoked(ctx)
+	defer stop()
+	return within(p, o, 1, func() (T, error) { return do(ctx) })
 }
 
 // share is a sink's owner in a pool of calls. A server's only sink may have them all.
@@ -172,17 +180,17 @@ func (l *limited) Causes(ctx context.Context, from service.Selection) (dlq.Cause
 }
 
 func (l *limited) ReplayAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
-	return within(l.runs, l.share(b.Sink, ""), 1, func() (dlq.Summary, error) { return l.Service.ReplayAll(ctx, b) })
+	return asRun(ctx, l.runs, l.share(b.Sink, ""), func(ctx context.Context) (dlq.Summary, error) { return l.Service.ReplayAll(ctx, b) })
 }
 
 // DiscardAll and Export wait for no receiver, so they need no share.
 
 func (l *limited) DiscardAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
-	return within(l.runs, owner{}, 1, func() (dlq.Summary, error) { return l.Service.DiscardAll(ctx, b) })
+	return asRun(ctx, l.runs, owner{}, func(ctx context.Context) (dlq.Summary, error) { return l.Service.DiscardAll(ctx, b) })
 }
 
 func (l *limited) Export(ctx context.Context, w io.Writer, from service.Selection) (int64, error) {
-	return within(l.runs, owner{}, 1, func() (int64, error) { return l.Service.Export(ctx, w, from) })
+	return asRun(ctx, l.runs, owner{}, func(ctx context.Context) (int64, error) { return l.Service.Export(ctx, w, from) })
 }
 
 func (l *limited) Import(ctx context.Context, r io.Reader, opts dlq.CopyOptions) (dlq.Copied, error) {

@@ -50,7 +50,9 @@ func (l *limited) History(ctx context.Context, opts outbox.ReceiptOptions) (outb
 }
 
 func (l *limited) Tenants(ctx context.Context, sinkName string, opts outbox.TenantOptions) (outbox.TenantPage, error) {
-	size := func(page *outbox.TenantPage) int64 { return int64(len(page.Tenants)) * (entryBytes + dlq.MaxErrorBytes) }
+	size := func(page *outbox.TenantPage) int64 {
+		return int64(len(page.Tenants)) * (entryBytes + dlq.MaxErrorBytes)
+	}
 	return read(ctx, size, func() (outbox.TenantPage, error) { return l.Service.Tenants(ctx, sinkName, opts) })
 }
 
@@ -63,13 +65,13 @@ func (l *limited) SendNow(ctx context.Context, ids, sinks []string) (outbox.Sent
 }
 
 func (l *limited) CancelAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
-	return within(l.runs, owner{}, 1, func() (dlq.Summary, error) { return l.Service.CancelAll(ctx, b) })
+	return asRun(ctx, l.runs, owner{}, func(ctx context.Context) (dlq.Summary, error) { return l.Service.CancelAll(ctx, b) })
 }
 
 func (l *limited) SendNowAll(ctx context.Context, b dlq.Bulk) (dlq.Summary, error) {
-	return within(l.runs, owner{}, 1, func() (dlq.Summary, error) { return l.Service.SendNowAll(ctx, b) })
+	return asRun(ctx, l.runs, owner{}, func(ctx context.Context) (dlq.Summary, error) { return l.Service.SendNowAll(ctx, b) })
 }
 
 func (l *limited) Erase(ctx context.Context, opts outbox.EraseOptions) (outbox.Erased, error) {
-	return within(l.runs, owner{}, 1, func() (outbox.Erased, error) { return l.Service.Erase(ctx, opts) })
+	return asRun(ctx, l.runs, owner{}, func(ctx context.Context) (outbox.Erased, error) { return l.Service.Erase(ctx, opts) })
 }

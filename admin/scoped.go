@@ -14,6 +14,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/admin/internal/auth"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/sink"
@@ -101,7 +102,8 @@ func statusFor(caller auth.Caller, s service.Status) service.Status {
 	}
 	s.Sinks = slices.DeleteFunc(slices.Clone(s.Sinks), func(sink parsec.SinkStatus) bool { return !caller.MayUse(sink.Name) })
 	s.Warnings = slices.DeleteFunc(slices.Clone(s.Warnings), func(warning string) bool {
-		return !slices.ContainsFunc(caller.Sinks, func(name string) bool { return strings.Contains(warning, fmt.Sprintf("sink %q", name)) })
+		return warning != delivery.SuspendedWarning &&
+			!slices.ContainsFunc(caller.Sinks, func(name string) bool { return strings.Contains(warning, fmt.Sprintf("sink %q", name)) })
 	})
 	s.Reporters = []service.Report{}
 	return s

@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/admin/internal/auth"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/outbox"
@@ -179,4 +181,12 @@ func TestALimitedTokenHasItsOwnSinks(t *testing.T) {
 	}
 	_, err = limited.Discard(ctx, made["also"].parked, false)
 	r.check(err)
+}
+
+func TestALimitedTokenSeesThatSendingIsSuspended(t *testing.T) {
+	var status service.Status
+	status.Warnings = []string{`sink "payroll" is paused`, delivery.SuspendedWarning}
+	if got := statusFor(auth.Caller{Sinks: []string{"mine"}}, status).Warnings; !reflect.DeepEqual(got, status.Warnings[1:]) {
+		t.Errorf("got %q", got)
+	}
 }

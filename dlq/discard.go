@@ -3,6 +3,7 @@ package dlq
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/parsec/parsec/internal/errcode"
@@ -105,9 +106,10 @@ func (q *Queue) DiscardAll(ctx context.Context, b Bulk) (Summary, error) {
 	})
 }
 
-// RemoveTenant removes the lineages of a tenant's items in one sink, even those
-// that are being replayed, and returns how many of its items there were. It is
-// the DLQ's part of Parsec.Erase, which writes the audit line.
+// RemoveTenant removes a tenant's items in one sink, even those that are being
+// replayed, and returns how many there were. Entries of the same lineages that
+// an edit gave another tenant stay. It is the DLQ's part of
+// Parsec.Erase, which writes the audit line.
 func (q *Queue) RemoveTenant(ctx context.Context, sinkName, tenant string) (removed int64, _ error) {
 	if tenant == "" {
 		return 0, errcode.InvalidArgument.Errorf("the tenant is empty; name the one whose items are to be removed")
@@ -120,17 +122,30 @@ func (q *Queue) RemoveTenant(ctx context.Context, sinkName, tenant string) (remo
 		return 0, errClosed
 	}
 	defer q.work.Leave()
-	// The lineages go only after the scan, or it would not count their later entries.
-	var roots []ID
-	for r, err := range selected.scan(ctx, ScanRequest{Sink: sinkName}) {
+	// Newest first, so that a first record need be remembered only if its lineage matched.
+	matched, shared := map[ID][]ID{}, map[ID]bool{}
+	for r, err := range q.records(ctx, ScanRequest{Sink: sinkName, Reverse: true}) {
 		if err != nil {
 			return 0, err
 		}
-		roots = append(roots, r.Root())
+		if root := r.Root(); selected.matcher.match(r) {
+			matched[root] = append(matched[root], r.ID)
+			removed++
+		} else if root != r.ID || matched[root] != nil {
+			var other Item
+			r.decode(&other)
+			shared[root] = shared[root] || !other.Damaged // a damaged entry goes with its lineage
+		}
 	}
-	removed = int64(len(roots))
-	slices.SortFunc(roots, ID.Compare)
-	if err := q.remove(sinkName, nil, slices.Compact(roots)); err != nil {
+	var ids, lineages []ID
+	for _, root := range slices.SortedFunc(maps.Keys(matched), ID.Compare) {
+		if shared[root] {
+			ids = append(ids, matched[root]...)
+		} else {
+			lineages = append(lineages, root)
+		}
+	}
+	if err := q.remove(sinkName, ids, lineages); err != nil {
 		return 0, err
 	}
 	q.state(sinkName).totals.discarded.Add(removed)

@@ -51,8 +51,10 @@ func (p *Patch) apply(m sink.Message, routes bool) (sink.Message, error) {
 		return m, invalid("the edit changes nothing; give a recipient, subject, header or body")
 	}
 	// A masked value that was copied back would destroy the real one.
-	if strings.HasSuffix(p.Recipient[secret.RecipientURL], secret.Mask) {
-		return m, invalid("recipient.url is masked; give the whole URL, or leave it out to keep the stored one")
+	for key, value := range p.Recipient {
+		if strings.HasSuffix(value, secret.Mask) && (secret.IsURL(key, value) || secret.IsURL(key, m.Recipient[key])) {
+			return m, invalid("recipient.%.64s is masked; give the whole URL, or leave it out to keep the stored one", key)
+		}
 	}
 	for name, value := range p.Headers {
 		if value == secret.Mask && secret.IsHeader(name) {

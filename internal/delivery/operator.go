@@ -192,3 +192,6 @@ func (e *Engine) Sending() map[int64]bool {
 	}
 	return sending
 }
+
+// SuspendedWarning is the warning in a status while sending is suspended. It concerns every sink.
+const SuspendedWarning = "outbox: nothing is sent until a restore or migration has ended; if it was cut short, run it again"

@@ -42,13 +42,13 @@ func fingerprint(m *sink.Message, accepted time.Time) uint64 {
 	return digest.Sum64()
 }
 
-func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64) (dlq.Summary, error) {
+func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64) (_ dlq.Summary, found []int64, _ error) {
 	req := outbox.SettleRequest{Sink: sinkName}
 	var receipts []outbox.Receipt
 	var fingerprints []uint64
 	for row, err := range c.messages(ctx, outbox.ScanRequest{Sink: sinkName, Seqs: seqs, Reverse: true}) {
 		if err != nil {
-			return dlq.Summary{}, err
+			return dlq.Summary{}, nil, err
 		}
 		item := delivery.ItemOf(row, new(delivery.ProgressOf(row)))
 		req.Changes = append(req.Changes, changeOf(row, outbox.Remove))
@@ -66,6 +66,7 @@ func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64)
 	for i, r := range slices.Backward(results) {
 		if r.Found {
 			batch.Add(&receipts[i])
+			found = append(found, req.Changes[i].Row.Seq)
 			c.removed[sinkName] = append(c.removed[sinkName], fingerprints[i])
 		}
 	}
@@ -79,7 +80,7 @@ func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64)
 	if did.Done = did.Cancelled; err == nil {
 		did.Done, did.Skipped = int64(len(seqs)), int64(len(seqs))-did.Cancelled
 	}
-	return did, err
+	return did, found, err
 }
 
 // parkingTakes is longer than a message is in both the DLQ and the outbox while it is parked.

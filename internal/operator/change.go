@@ -17,8 +17,8 @@ import (
 type action interface {
 	// name is the action's in the audit trail.
 	name() string
-	// apply changes up to MaxBatch messages of one sink.
-	apply(ctx context.Context, sinkName string, seqs []int64) (dlq.Summary, error)
+	// apply changes up to MaxBatch messages of one sink, and returns those that were still there.
+	apply(ctx context.Context, sinkName string, seqs []int64) (_ dlq.Summary, found []int64, _ error)
 	// finish follows the last apply, even one that failed.
 	finish(context.Context) error
 }
@@ -51,7 +51,8 @@ func (o *Operator) applyInBulk(ctx context.Context, a action, b dlq.Bulk) (dlq.S
 		for i, id := range ids {
 			seqs[i] = id.N
 		}
-		return a.apply(ctx, b.Sink, seqs)
+		did, _, err := a.apply(ctx, b.Sink, seqs)
+		return did, err
 	}, func() error { return a.finish(ctx) })
 }
 
@@ -68,37 +69,55 @@ func (o *Operator) applyByID(ctx context.Context, a action, ids []string, sinks 
 		maps.DeleteFunc(event.Counts, func(_ string, n int64) bool { return n == 0 })
 		o.Waiting.Audit(ctx, event, err)
 	}()
-	bySink, notFound, err := o.resolve(ctx, ids, sinks)
+	bySink, idsOf, notFound, err := o.resolve(ctx, ids, sinks)
 	if err != nil {
 		return total, nil, err
 	}
 	if len(bySink) == 0 {
-		return total, notFound, errcode.NotFound.Errorf("no waiting message has the id %.100q; find says whether it was delivered, parked or cancelled", ids[0])
+		return total, notFound, errNotWaiting(ids[0])
 	}
 	defer func() { err = cmp.Or(err, a.finish(ctx)) }()
 	names := slices.Sorted(maps.Keys(bySink))
 	event.Sink = scope(names).only()
+	found := map[string]bool{}
 	for _, name := range names {
 		// Newest first, so that none comes to the front of its key and is sent meanwhile.
 		seqs := slices.Compact(slices.Sorted(slices.Values(bySink[name])))
 		slices.Reverse(seqs)
 		for some := range slices.Chunk(seqs, outbox.MaxBatch) {
-			did, err := a.apply(ctx, name, some)
-			total.Cancelled, total.SentNow, total.Skipped = total.Cancelled+did.Cancelled, total.SentNow+did.SentNow, total.Skipped+did.Skipped
+			did, there, err := a.apply(ctx, name, some)
+			total.Cancelled, total.SentNow = total.Cancelled+did.Cancelled, total.SentNow+did.SentNow
+			total.Skipped += int64(len(there)) - did.Cancelled - did.SentNow
+			for _, seq := range there {
+				for _, id := range idsOf[seq] {
+					found[id] = true
+				}
+			}
 			if err != nil {
 				return total, notFound, err
 			}
 		}
 	}
+	// A row may have gone since it was resolved.
+	notFound = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(ids))), func(id string) bool { return found[id] })
+	if len(found) == 0 {
+		return total, notFound, errNotWaiting(ids[0])
+	}
 	return total, notFound, nil
 }
 
-// resolve finds the rows that ids stand for. An id that names no item is taken as a message id.
-func (o *Operator) resolve(ctx context.Context, ids []string, sinks scope) (bySink map[string][]int64, notFound []string, _ error) {
+func errNotWaiting(id string) error {
+	return errcode.NotFound.Errorf("no waiting message has the id %.100q; find says whether it was delivered, parked or cancelled", id)
+}
+
+// resolve finds the rows that ids stand for, and the ids of each row. An id that
+// names no item is taken as a message id.
+func (o *Operator) resolve(ctx context.Context, ids []string, sinks scope) (bySink map[string][]int64, idsOf map[int64][]string, notFound []string, _ error) {
 	if err := cmp.Or(sinks.check(), o.engine.MoveArrivals(ctx)); err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	bySink, notFound = map[string][]int64{}, slices.Compact(slices.Sorted(slices.Values(ids)))
+	idsOf = map[int64][]string{}
 	collect := func(req outbox.ScanRequest, idOfRow func(*outbox.Row) string) error {
 		if len(req.Seqs)+len(req.IDHashes) == 0 {
 			return nil
@@ -111,6 +130,7 @@ func (o *Operator) resolve(ctx context.Context, ids []string, sinks scope) (bySi
 			id := idOfRow(row)
 			if _, asked := slices.BinarySearch(notFound, id); asked && sinks.has(row.Sink) {
 				bySink[row.Sink], found[id] = append(bySink[row.Sink], row.Seq), true
+				idsOf[row.Seq] = append(idsOf[row.Seq], id)
 			}
 		}
 		notFound = slices.DeleteFunc(notFound, func(id string) bool { return found[id] })
@@ -123,13 +143,13 @@ func (o *Operator) resolve(ctx context.Context, ids []string, sinks scope) (bySi
 		}
 	}
 	if err := collect(byItem, func(row *outbox.Row) string { return idOf(row).String() }); err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	for _, id := range notFound {
 		byMessage.IDHashes = append(byMessage.IDHashes, delivery.IDHash(id))
 	}
 	err := collect(byMessage, func(row *outbox.Row) string { return delivery.ItemOf(row, &delivery.Progress{}).Message.ID })
-	return bySink, notFound, err
+	return bySink, idsOf, notFound, err
 }
 
 // changeOf returns a change to a row, without the row's Data and Note.
@@ -146,17 +166,19 @@ func (sendNow) name() string { return "send-now" }
 
 func (sendNow) finish(context.Context) error { return nil }
 
-func (s sendNow) apply(ctx context.Context, sinkName string, seqs []int64) (dlq.Summary, error) {
+func (s sendNow) apply(ctx context.Context, sinkName string, seqs []int64) (_ dlq.Summary, found []int64, _ error) {
 	req, now := outbox.SettleRequest{Sink: sinkName}, s.engine.Now()
 	var due int64
 	for rows, err := range s.pages(ctx, outbox.ScanRequest{Sink: sinkName, Seqs: seqs}) {
 		if err != nil {
-			return dlq.Summary{}, err
+			return dlq.Summary{}, nil, err
 		}
 		for i := range rows {
 			switch row := &rows[i]; {
 			case row.Behind || row.Rank == outbox.Hold:
+				found = append(found, row.Seq)
 			case row.Due <= now:
+				found = append(found, row.Seq)
 				due++
 			default:
 				change := changeOf(row, outbox.Postpone)
@@ -167,10 +189,15 @@ func (s sendNow) apply(ctx context.Context, sinkName string, seqs []int64) (dlq.
 	}
 	results, err := s.engine.Change(ctx, req, false)
 	if err != nil {
-		return dlq.Summary{}, err
+		return dlq.Summary{}, nil, err
 	}
-	due += countFound(results)
-	return dlq.Summary{Done: int64(len(seqs)), SentNow: due, Skipped: int64(len(seqs)) - due}, nil
+	for i, r := range results {
+		if r.Found {
+			found = append(found, req.Changes[i].Row.Seq)
+			due++
+		}
+	}
+	return dlq.Summary{Done: int64(len(seqs)), SentNow: due, Skipped: int64(len(seqs)) - due}, found, nil
 }
 
 func countFound(results []outbox.ChangeResult) (n int64) {

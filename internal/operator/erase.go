@@ -41,6 +41,12 @@ func (o *Operator) Erase(ctx context.Context, opts outbox.EraseOptions) (_ outbo
 		steps = []func(context.Context) error{e.fromOutbox, e.fromDLQ, e.fromOutboxAgain, e.fromHistory}
 	}
 	if !opts.DryRun {
+		select {
+		case o.erasing <- struct{}{}:
+			defer func() { <-o.erasing }()
+		case <-ctx.Done():
+			return outbox.Erased{}, errcode.Unavailable.Errorf("interrupted before anything was erased: %w", ctx.Err())
+		}
 		event := dlq.AuditEvent{Action: "erase", Sink: sinks.only(), Tenant: opts.Tenant, Outcome: "started"}
 		o.Waiting.Audit(ctx, event, nil)
 		defer func() {
@@ -132,31 +138,55 @@ type rewrite struct {
 	dropped int64
 }
 
+// fromHistory repeats its pass until one drops nothing, since an erase in another
+// process may write back a batch as it read it. Later passes leave out newer
+// batches, or they would never end while the tenant's messages are being delivered.
 func (e *erasure) fromHistory(ctx context.Context) error {
 	_ = e.engine.FlushReceipts(ctx) // those that cannot be written are dropped
+	dropped, newest, err := e.historyPass(ctx, 0)
+	e.counts.History = dropped
+	for err == nil && dropped > 0 && !e.DryRun {
+		dropped, _, err = e.historyPass(ctx, newest+1)
+	}
+	return err
+}
+
+// historyPass drops the tenant's receipts from the batches before an id, or from all
+// if that is zero. It returns their number, and the id of the newest batch that it read.
+func (e *erasure) historyPass(ctx context.Context, before int64) (dropped, newest int64, _ error) {
 	sinks, pending := scope(e.Sinks), map[string]*rewrite{}
-	for batch, err := range e.batches(ctx, outbox.HistoryRequest{Sink: sinks.only(), Contains: history.TenantKey(e.Tenant)}) {
-		if err != nil {
-			return err
+	store := func(sinkName string) error {
+		r := pending[sinkName]
+		delete(pending, sinkName)
+		if !e.DryRun {
+			if _, err := e.engine.Settle(ctx, outbox.SettleRequest{Sink: sinkName, Rewrite: r.batches}); err != nil {
+				return err
+			}
 		}
-		if !sinks.has(batch.Sink) {
+		dropped += r.dropped
+		return nil
+	}
+	for batch, err := range e.batches(ctx, outbox.HistoryRequest{Sink: sinks.only(), Contains: history.TenantKey(e.Tenant), Before: before}) {
+		if err != nil {
+			return dropped, newest, err
+		}
+		if newest = max(newest, batch.ID); !sinks.has(batch.Sink) {
 			continue
 		}
 		r := cmp.Or(pending[batch.Sink], &rewrite{})
 		pending[batch.Sink] = r
 		if r.add(batch, e.Tenant); len(r.batches) == outbox.MaxBatch || r.bytes > pageBytes {
-			if err := e.store(ctx, batch.Sink, r); err != nil {
-				return err
+			if err := store(batch.Sink); err != nil {
+				return dropped, newest, err
 			}
-			delete(pending, batch.Sink)
 		}
 	}
-	for name, r := range pending {
-		if err := e.store(ctx, name, r); err != nil {
-			return err
+	for name := range pending {
+		if err := store(name); err != nil {
+			return dropped, newest, err
 		}
 	}
-	return nil
+	return dropped, newest, nil
 }
 
 // add takes the tenant's receipts out of a batch. A damaged one is left with none at all.
@@ -173,14 +203,4 @@ func (r *rewrite) add(batch *outbox.Receipts, tenantName string) {
 		kept.Keys, kept.Data = encoded.Keys, encoded.Data
 	}
 	r.batches, r.bytes = append(r.batches, kept), r.bytes+others.Bytes()
-}
-
-func (e *erasure) store(ctx context.Context, sinkName string, r *rewrite) error {
-	if !e.DryRun {
-		if _, err := e.engine.Settle(ctx, outbox.SettleRequest{Sink: sinkName, Rewrite: r.batches}); err != nil {
-			return err
-		}
-	}
-	e.counts.History += r.dropped
-	return nil
 }

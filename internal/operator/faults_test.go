@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -264,5 +265,85 @@ func TestDeliveriesByHour(t *testing.T) {
 			got := must(p.Deliveries(s.ctx))
 			equal(s, "the rest", fmt.Sprint(got.All.Total.Delivered, got.Partial), "148 false")
 		}
+	})
+}
+
+func TestEraseLeavesWhatAnEditGaveAnotherTenant(t *testing.T) {
+	for gone, kept := range map[string]string{"a.test": "b.test", "b.test": "a.test"} {
+		s := inMemory(t)
+		p := s.console()
+		parked := must(p.PublishOrSink(s.ctx, hooks, sink.Message{Subject: "reject", Recipient: map[string]string{"url": "https://a.test/"}}))
+		must(p.DLQ().EditAndReplay(s.ctx, parked.ItemID, dlq.Patch{Recipient: map[string]string{"url": "https://b.test/"}}))
+		equal(s, "erased", must(p.Erase(s.ctx, outbox.EraseOptions{Tenant: gone})).DLQ, "1")
+		equal(s, "left", must(p.DLQ().Count(s.ctx, hooks, dlq.Filter{})), "1")
+		equal(s, "left of the other", must(p.DLQ().Count(s.ctx, hooks, dlq.Filter{Tenant: kept})), "1")
+	}
+}
+
+func TestATenantWhoseMessagesAllParkHasALastError(t *testing.T) {
+	s := inMemory(t)
+	p := s.console()
+	must(p.PublishOrSink(s.ctx, hooks, sink.Message{Tenant: "a", Subject: "reject"}))
+	for name, want := range map[string]string{"a": "400 Bad Request", "b": ""} {
+		equal(s, name, must(p.Tenants(s.ctx, hooks, outbox.TenantOptions{Tenant: name})).Tenants[0].LastError, want)
+	}
+}
+
+// intercepted is storage whose outbox calls a function before each Settle.
+type intercepted struct {
+	store
+	before func(outbox.SettleRequest, func(outbox.SettleRequest))
+}
+
+func (i intercepted) Outbox(ctx context.Context) (outbox.Store, error) {
+	rows, err := i.store.Outbox(ctx)
+	return interceptedOutbox{rows, i.before}, err
+}
+
+type interceptedOutbox struct {
+	outbox.Store
+	before func(outbox.SettleRequest, func(outbox.SettleRequest))
+}
+
+func (i interceptedOutbox) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+	i.before(req, func(req outbox.SettleRequest) { must(i.Store.Settle(ctx, req)) })
+	return i.Store.Settle(ctx, req)
+}
+
+func TestAMessageThatGoesMeanwhileIsNotFound(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		p := s.start(parsec.Options{NoWorkers: true, DLQ: intercepted{s.store, func(req outbox.SettleRequest, settle func(outbox.SettleRequest)) {
+			for _, change := range req.Changes {
+				if change.Action = outbox.Remove; change.Row.Tenant == "goes" {
+					settle(outbox.SettleRequest{Sink: hooks, Changes: []outbox.Change{change}, Now: req.Now})
+				}
+			}
+		}}})
+		s.enqueueMany(p, 3, "goes", sink.Message{Tenant: "goes"}, later())
+		s.enqueue(p, sink.Message{ID: "stays"}, later())
+		s.refused(errOf(p.Outbox().Cancel(s.ctx, []string{"goes0"})), parsec.ErrDLQNotFound, "goes0")
+		equal(s, "sent now", must(p.Outbox().SendNow(s.ctx, []string{"goes1", "stays"})), "{1 0 [goes1]}")
+		equal(s, "cancelled", must(p.Outbox().Cancel(s.ctx, []string{"goes2", "stays"})), "{1 [goes2]}")
+	})
+}
+
+func TestTwoErasesAtOnceBringNothingBack(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		var rewrites atomic.Int64
+		p := s.start(parsec.Options{NoWorkers: true, DLQ: intercepted{s.store, func(req outbox.SettleRequest, _ func(outbox.SettleRequest)) {
+			if len(req.Rewrite) > 0 {
+				time.Sleep(time.Duration(rewrites.Add(1)) * 100 * time.Millisecond)
+			}
+		}}})
+		for _, name := range []string{"a", "b", "c"} {
+			s.enqueue(p, sink.Message{ID: name, Tenant: name})
+		}
+		must(p.Outbox().Cancel(s.ctx, []string{"a", "b", "c"}))
+		var erases sync.WaitGroup
+		for _, name := range []string{"a", "b"} {
+			erases.Go(func() { must(p.Erase(s.ctx, outbox.EraseOptions{Tenant: name})) })
+		}
+		erases.Wait()
+		equal(s, "receipts", s.history(p, outbox.ReceiptOptions{}), "[c]")
 	})
 }

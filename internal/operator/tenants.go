@@ -14,6 +14,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/delivery"
+	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/sinkname"
 	"github.com/parsec/parsec/internal/tenant"
@@ -79,7 +80,28 @@ func (o *Operator) Tenants(ctx context.Context, sinkName string, opts outbox.Ten
 		page.NextCursor, all = tenantCursor(all[limit]), all[:limit]
 	}
 	page.Tenants = append([]outbox.Tenant{}, all...)
-	return page, o.addLastErrors(ctx, sinkName, page.Tenants)
+	err = o.addLastErrors(ctx, sinkName, page.Tenants)
+	if err == nil && opts.Tenant != "" && len(page.Tenants) == 1 && page.Tenants[0].LastError == "" {
+		page.Tenants[0].LastError, err = o.lastParkedError(ctx, sinkName, opts.Tenant)
+	}
+	return page, err
+}
+
+// lastParkedError returns the error of a tenant's newest dead letter. It reads only the sink's latest page.
+func (o *Operator) lastParkedError(ctx context.Context, sinkName, tenantName string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, o.engine.StoreTimeout)
+	defer cancel()
+	records, _, err := o.engine.DLQStore.Scan(ctx, dlq.ScanRequest{Sink: sinkName, Reverse: true, Limit: dlq.MaxBatch, MaxBytes: pageBytes})
+	if err != nil {
+		return "", errcode.Unavailable.Errorf("reading the tenant's dead letters: %w", err)
+	}
+	for i := range records {
+		var content record.Content
+		if r := &records[i]; content.Decode(r.Data, r.Error) && tenant.Matches(&content.Message, tenantName) {
+			return r.Error, nil
+		}
+	}
+	return "", nil
 }
 
 // tenants returns every tenant of which there is something to say, or just the one named.

@@ -48,6 +48,39 @@ type Caller struct {
 	Role  Role
 	// Sinks is empty unless the caller is limited to those.
 	Sinks []string
+	// grant is nil for a user.
+	grant *grant
+}
+
+// grant lasts until a token is removed or loses a right.
+type grant struct {
+	lasts  context.Context
+	revoke context.CancelFunc
+}
+
+func newGrant() *grant {
+	lasts, revoke := context.WithCancel(context.Background())
+	return &grant{lasts, revoke}
+}
+
+// covers reports whether c has the role of old, for all of its sinks.
+func (c Caller) covers(old Caller) bool {
+	lost := func(sinkName string) bool { return !c.MayUse(sinkName) }
+	return c.Role == old.Role && (!c.Limited() || old.Limited() && !slices.ContainsFunc(old.Sinks, lost))
+}
+
+// UntilRevoked returns a context that also ends when the caller's token is removed or loses a right.
+func UntilRevoked(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	g := CallerOf(ctx).grant
+	if g == nil {
+		return ctx, cancel
+	}
+	stop := context.AfterFunc(g.lasts, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }
 
 // Limited reports whether the caller is limited to some sinks.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/parsec/parsec/internal/errcode"
@@ -24,7 +25,8 @@ type SignIn func(*http.Request) (name string, role Role)
 
 // Tokens knows a server's callers. It is safe for concurrent use.
 type Tokens struct {
-	signIn SignIn
+	signIn    SignIn
+	replacing sync.Mutex
 	// A token is found by its digest, so the time taken tells nothing of the right ones.
 	callers atomic.Pointer[map[digest]Caller]
 }
@@ -57,8 +59,30 @@ func (t *Tokens) Replace(tokens []Token) error {
 		}
 		callers[key] = Caller{Actor: tokenActor + token.Name, Role: token.Role, Sinks: slices.Compact(slices.Sorted(slices.Values(token.Sinks)))}
 	}
-	t.callers.Store(&callers)
+	t.install(callers)
 	return nil
+}
+
+// install passes on the grant of each token that keeps its rights, and revokes the others.
+func (t *Tokens) install(callers map[digest]Caller) {
+	t.replacing.Lock()
+	defer t.replacing.Unlock()
+	var before map[digest]Caller
+	if stored := t.callers.Load(); stored != nil {
+		before = *stored
+	}
+	for key, c := range callers {
+		if c.grant = before[key].grant; !c.covers(before[key]) {
+			c.grant = newGrant()
+		}
+		callers[key] = c
+	}
+	t.callers.Store(&callers)
+	for key, old := range before {
+		if callers[key].grant != old.grant {
+			old.grant.revoke()
+		}
+	}
 }
 
 const tokenActor, userActor = "token:", "user:"

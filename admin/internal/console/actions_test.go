@@ -161,3 +161,12 @@ func TestSelectedRowsSendEachLineageOnce(t *testing.T) {
 	}
 	s.WantDepth(1)
 }
+
+func TestAnEditCannotStoreAMaskedAddress(t *testing.T) {
+	s := newSite(t)
+	edit := "edit?id=" + s.Park(sink.Message{Recipient: map[string]string{"webhook_url": "https://example.com/s3cret"}}, "refused")
+	u := s.signIn(manageToken)
+	for _, masked := range []string{"https://example.com/***", "https://example.org/***", "***"} {
+		u.post(edit, url.Values{"recipient.0": {masked}}).want(http.StatusBadRequest, "recipient.webhook_url is masked")
+	}
+}

@@ -67,7 +67,9 @@ func newEditor(item *dlq.Item) *editor {
 		Subject: newField("subject", "Subject", item.Subject, false),
 		Body:    newField("body", "Body", string(item.Body), false),
 		Recipient: newGroup(group{Key: "recipient", Title: "Recipient", Noun: "field"}, item.Recipient,
-			func(name string) bool { return name == secret.RecipientURL }),
+			func(name string) bool {
+				return secret.IsURL(name, item.Recipient[name]) || item.Recipient[name] == secret.Mask
+			}),
 		Headers: newGroup(group{Key: "headers", Title: "Headers", Noun: "header"}, item.Headers, secret.IsHeader),
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/parsec/parsec/admin/internal/auth"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/work"
@@ -61,7 +62,7 @@ func (c *console) run(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(r.Context())
+	ctx, cancel := auth.UntilRevoked(r.Context())
 	defer cancel()
 	id := rand.Text()
 	c.mu.Lock()

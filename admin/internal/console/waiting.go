@@ -37,8 +37,12 @@ func (c *console) cancel(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.service.Cancel(r.Context(), []string{m.ID}, sinkList(m.Sink)); err != nil {
+	result, err := c.service.Cancel(r.Context(), []string{m.ID}, sinkList(m.Sink))
+	switch {
+	case err != nil:
 		return err
+	case result.Cancelled == 0:
+		return announce(w, r, notice{"warn", "Not cancelled: it had already left the outbox."}, m.Link())
 	}
 	// With the history off there is no receipt to go to, so this leads to the list.
 	return announce(w, r, notice{"good", "Cancelled " + m.Title() + "."}, outboxLink(m.Sink))

@@ -26,7 +26,7 @@ type waitingAction struct {
 
 func (a *app) cancelCommand() *cobra.Command {
 	return a.onWaiting(&cobra.Command{
-		Use:   "cancel (ID... | SINK (FILTERS | --all))",
+		Use:   "cancel ([SINK] ID... | SINK (FILTERS | --all))",
 		Short: "Remove messages from the outbox, so that they are never sent",
 		Long: `Remove waiting messages. Each leaves a receipt, and is never sent or parked afterwards,
 but for a send that had already begun. An id is an item's or a message's. A bulk
@@ -45,7 +45,7 @@ cancel asks before it starts.`,
 
 func (a *app) sendNowCommand() *cobra.Command {
 	return a.onWaiting(&cobra.Command{
-		Use:   "send-now (ID... | SINK (FILTERS | --all))",
+		Use:   "send-now ([SINK] ID... | SINK (FILTERS | --all))",
 		Short: "End the wait of messages for their send time or next attempt",
 		Long: `Make waiting messages due, and return; a server sends them. An id is an item's or a
 message's. A message behind another of its order key is skipped. One whose tenant is
@@ -77,6 +77,11 @@ func (a *app) onWaiting(cmd *cobra.Command, action waitingAction) *cobra.Command
 		}
 		ctx := cmd.Context()
 		return a.withService(ctx, func(svc service.Service) (failure error) {
+			if len(ids) > 1 && b.Sink == "" {
+				if b.Sink, ids, failure = splitSink(ctx, svc, ids); failure != nil {
+					return failure
+				}
+			}
 			c := changed{Sink: b.Sink, DryRun: b.DryRun}
 			if len(ids) > 0 {
 				c.summary, c.NotFound, failure = action.byID(ctx, svc, ids, sinkList(b.Sink))
@@ -92,6 +97,20 @@ func (a *app) onWaiting(cmd *cobra.Command, action waitingAction) *cobra.Command
 		})
 	}
 	return cmd
+}
+
+// splitSink takes the first word as the sink of the others, if there is a sink of that name.
+func splitSink(ctx context.Context, svc service.Service, words []string) (sinkName string, ids []string, _ error) {
+	status, err := svc.Status(ctx)
+	if status.StoreError != "" {
+		return "", nil, errcode.Unavailable.Errorf("cannot tell whether %.100q is a sink, so nothing was changed: %s", words[0], status.StoreError)
+	}
+	for i := range status.Sinks {
+		if status.Sinks[i].Name == words[0] {
+			return words[0], words[1:], err
+		}
+	}
+	return "", words, err
 }
 
 func (a *app) finishChange(c changed, action waitingAction, failure error) error {

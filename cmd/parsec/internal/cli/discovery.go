@@ -131,7 +131,7 @@ func generatedToken(dir string) (token, path string, err error) {
 	if err := makeDataDir(dir); err != nil {
 		return "", "", err
 	}
-	path = filepath.Join(dir, "token")
+	path = generatedTokenPath(dir)
 	data, err := os.ReadFile(path)
 	if token = config.Trim(string(data)); token == "" && (err == nil || errors.Is(err, fs.ErrNotExist)) {
 		token = rand.Text()
@@ -142,6 +142,8 @@ func generatedToken(dir string) (token, path string, err error) {
 	}
 	return token, path, nil
 }
+
+func generatedTokenPath(dir string) string { return filepath.Join(dir, "token") }
 
 // writePrivate writes a file with mode 0600, which appears whole or not at all.
 func writePrivate(path string, data []byte) error {

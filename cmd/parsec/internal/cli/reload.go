@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"maps"
 	"net"
+	"os"
 	"slices"
 	"strings"
 
@@ -79,6 +80,9 @@ func (s *server) reload(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if len(s.sinks) > 0 && !c.HasAnySink() {
+		return errcode.ConfigInvalid.Errorf("the settings have no sinks, so the file may be empty or cut short; to run with none, restart the server")
+	}
 	restart, err := c.NeedRestart(s.config)
 	if err != nil {
 		return err
@@ -99,6 +103,7 @@ func (s *server) reload(ctx context.Context) error {
 		s.keyPair.Store(next.keyPair)
 		s.announce()
 	}
+	s.deleteGeneratedToken(next.admin)
 	s.warnOfUnknownSinks(c)
 	if len(restart) > 0 {
 		s.logger.Warn("these settings have changed, and need a restart", "settings", strings.Join(restart, ","))
@@ -106,6 +111,28 @@ func (s *server) reload(ctx context.Context) error {
 	s.logger.Info("reloaded on SIGHUP", "sinks", strings.Join(s.parsec.DLQ().Sinks(), ","))
 	s.level.Set(c.LogLevel)
 	return nil
+}
+
+// deleteGeneratedToken deletes the generated token once the server no longer takes it,
+// so that later settings without tokens cannot bring it back.
+func (s *server) deleteGeneratedToken(inUse admin.Options) {
+	path := generatedTokenPath(s.config.DataDir)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return // generatedToken cannot read it either
+	}
+	secrets := []string{inUse.Token, inUse.ReadOnlyToken, inUse.PublishOnlyToken}
+	for _, token := range inUse.Tokens {
+		secrets = append(secrets, token.Token)
+	}
+	if slices.ContainsFunc(secrets, func(secret string) bool { return config.Trim(secret) == config.Trim(string(data)) }) {
+		return
+	}
+	if err := os.Remove(path); err != nil {
+		s.logger.Warn("cannot delete the generated token; delete it, or it works again when no token is configured", "error", err)
+		return
+	}
+	s.logger.Info("deleted the generated token, since tokens are configured", "file", path)
 }
 
 // warnOfUnknownSinks does not refuse them, since a token may be for the messages of a sink that has gone.

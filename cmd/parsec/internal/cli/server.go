@@ -123,6 +123,7 @@ func (s *server) start(ctx context.Context) error {
 	if s.handler, err = admin.New(s.parsec, next.admin); err != nil {
 		return err
 	}
+	s.deleteGeneratedToken(next.admin)
 	s.http = admin.NewServer(s.handler)
 	s.http.ErrorLog = slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug)
 	return s.relays.Start(ctx)

@@ -155,6 +155,9 @@ func (s *sinkConfig) open() (sink.Sink, error) {
 	return s.build(s.name, trust)
 }
 
+// HasAnySink reports whether any sink is configured.
+func (c *Config) HasAnySink() bool { return len(c.sinks) > 0 }
+
 // HasSink reports whether a sink has this name.
 func (c *Config) HasSink(name string) bool { return c.sink(name) != nil }
 
