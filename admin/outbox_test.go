@@ -18,13 +18,14 @@ import (
 
 func TestLocalAndRemoteAgreeOnTheOutbox(t *testing.T) {
 	ctx, tomorrow := t.Context(), time.Now().Add(24*time.Hour)
-	varying := regexp.MustCompile(`\d{13}-\d+|20\d\d-[\d-]+T[\d:.]+Z|,"duration_ms":[\d.e-]+`)
+	varying := regexp.MustCompile(`\d{13}-\d+|20\d\d-[\d-]+T[\d:.]+Z`)
+	duration := regexp.MustCompile(`,"duration_ms":[\d.e-]+`) // left out if under a microsecond
 	var stories [][]string
 	bothWays(t, func(r *rig, s service.Service) {
 		var story []string
 		step := func(want, got string) {
 			r.t.Helper()
-			if story = append(story, varying.ReplaceAllString(got, "*")); !strings.Contains(got, want) {
+			if story = append(story, varying.ReplaceAllString(duration.ReplaceAllString(got, ""), "*")); !strings.Contains(got, want) {
 				r.t.Errorf("want %s in %s", want, got)
 			}
 		}

@@ -28,7 +28,7 @@ func (r *routes) console(b *testing.B, s *scope) {
 		{"search", "items?sink=" + topic + "&search=zebra", "zebra", 20},
 	} {
 		sub(b, page.name, func(b *testing.B, _ *scope) {
-			m := meter{load: load{calls: rounds * scaledCalls(page.calls), op: func(int) {
+			m := samples{load: load{calls: rounds * scaledCalls(page.calls), op: func(int) {
 				response := must(client.Get(base + page.path))
 				defer response.Body.Close()
 				expect("status", response.StatusCode, http.StatusOK)

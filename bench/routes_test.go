@@ -52,7 +52,7 @@ func BenchmarkRoutes(b *testing.B) {
 		// No command can be quicker than this.
 		sub(b, "process-start", func(b *testing.B, s *scope) {
 			path := binary()
-			m := meter{load: load{calls: 20, op: func(int) { output(exec.CommandContext(s.ctx, path, "--version"), io.Discard) }}}
+			m := samples{load: load{calls: 20, op: func(int) { output(exec.CommandContext(s.ctx, path, "--version"), io.Discard) }}}
 			m.round()
 			b.ReportMetric(percentile(m.latencies, 50), "p50-µs")
 		})

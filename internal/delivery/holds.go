@@ -226,7 +226,7 @@ func (w *holdWatcher) check(ctx context.Context, sinkName, identity string) erro
 	}); err != nil || len(doubtful) == 0 {
 		return err
 	}
-	// A restore writes holds before their dead letters. It had said so before these were read.
+	// A restore writes holds before their dead letters, and suspends the outbox before either.
 	if err := w.e.shared.refresh(ctx); err != nil || w.e.shared.suspended() != nil {
 		return err
 	}

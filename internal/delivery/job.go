@@ -142,7 +142,7 @@ func (s *sender) finish(j *job, now outbox.Time) {
 		}
 	}
 	if j.recalled {
-		// A read may have passed over it at a place that it has since been moved to.
+		// Its due time may have been changed, and a read skipped it because it was in hand.
 		s.expect(t, j.Part, outbox.Position{Due: 1})
 	}
 	s.review(t, now)

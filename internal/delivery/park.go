@@ -27,7 +27,8 @@ type parker struct {
 }
 
 // turn lets only one message at a time try a DLQ that is refusing, or they would
-// fill the memory while they wait for it. Unconfirmed ones are trying already.
+// fill the memory while they wait for it. None tries while an
+// unconfirmed message is still asking.
 func (p *parker) turn() (wait time.Duration, offer bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

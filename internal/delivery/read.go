@@ -70,7 +70,7 @@ type reading struct {
 	// tenants has the tenant of each range.
 	tenants []*tenant
 	rows    int
-	// handed is as it was before the read, when those rows may still have been there.
+	// handed has the rows that another process was sending when the read began.
 	handed map[int64]bool
 }
 
@@ -136,7 +136,7 @@ func (s *sender) planRead(now outbox.Time) *reading {
 // chooseProbe brings forward the tenant with the newest untried message, as far as that is known.
 func (s *sender) chooseProbe() {
 	waiting := s.reads.items
-	i := -1
+	var i int
 	if s.newest != nil && s.newest.inReads && s.newest.hasUntried() {
 		i = slices.Index(waiting, s.newest)
 	} else {
@@ -159,7 +159,7 @@ func (s *sender) planTenant(read *reading, t *tenant, now outbox.Time) {
 		return
 	}
 	newest := down && t.hasUntried()
-	asked := func(i int) bool { return t.queues[i].next <= now && !(newest && isTimed(i)) }
+	asked := func(i int) bool { return t.queues[i].next <= now && (!newest || !isTimed(i)) }
 	queues := 0
 	for i := range t.queues {
 		if asked(i) {

@@ -53,7 +53,8 @@ func (r *relayConfig) readReplicaCount(v value) error {
 
 // takeReplicaOptions accepts wait_replicas and wait_timeout in the URL too, as a store's URL has them.
 func (r *relayConfig) takeReplicaOptions(v value) (err error) {
-	options, ok := r.redis.Extra, true
+	options := r.redis.Extra
+	var ok bool
 	if options.Has("wait_replicas") {
 		if r.replicas.set {
 			return v.errorf("wait_replicas is set both here and in the URL; keep one")

@@ -23,7 +23,7 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-func openSink(t *testing.T, dir, settings string) sink.Sink {
+func sinkFrom(t *testing.T, dir, settings string) sink.Sink {
 	t.Helper()
 	c, err := Parse(filepath.Join(dir, "p.yaml"), []byte("sinks: {a: {"+settings+"}}"), os.LookupEnv)
 	if err != nil {
@@ -67,7 +67,7 @@ func TestTerminalStatuses(t *testing.T) {
 	defer server.Close()
 	for setting, want := range map[string]bool{"": true, ", terminal_statuses: []": false, ", terminal_statuses: [404]": false, ", terminal_statuses: [404, 410]": true} {
 		for _, kind := range []string{"webhook", "slack"} {
-			err := openSink(t, "", fmt.Sprintf("type: %s, url: %q%s", kind, server.URL, setting)).Send(t.Context(), sink.Message{Subject: "hi"})
+			err := sinkFrom(t, "", fmt.Sprintf("type: %s, url: %q%s", kind, server.URL, setting)).Send(t.Context(), sink.Message{Subject: "hi"})
 			if err == nil || sink.IsTerminal(err) != want {
 				t.Errorf("%s%s: %v, terminal %t", kind, setting, err, !want)
 			}
@@ -95,11 +95,11 @@ func TestARenewedClientCertificateIsPickedUp(t *testing.T) {
 		return func() { writePEM(t, filepath.Join(dir, "key.pem"), "PRIVATE KEY", key) }
 	}
 	settings := fmt.Sprintf("type: webhook, url: %q, ca_file: ca.pem", server.URL)
-	if err := openSink(t, dir, settings).Send(t.Context(), sink.Message{}); err == nil || !strings.Contains(err.Error(), "cert_file") {
+	if err := sinkFrom(t, dir, settings).Send(t.Context(), sink.Message{}); err == nil || !strings.Contains(err.Error(), "cert_file") {
 		t.Errorf("got %v, want advice to set cert_file", err)
 	}
 	renew("old")()
-	s := openSink(t, dir, settings+", cert_file: cert.pem, key_file: key.pem")
+	s := sinkFrom(t, dir, settings+", cert_file: cert.pem, key_file: key.pem")
 	want := func(name string) {
 		t.Helper()
 		var answer sink.Answer
@@ -142,7 +142,7 @@ func TestMailSignsInWithClientCredentials(t *testing.T) {
 		}
 	}()
 	for secret, want := range map[string]string{"hunter22\n": "right token: true", "hunter23": "wrong ***"} {
-		s := openSink(t, "", fmt.Sprintf("type: smtp, host: 127.0.0.1, port: %d, tls: none, from: a@example.com, username: ada, concurrency: 5, "+
+		s := sinkFrom(t, "", fmt.Sprintf("type: smtp, host: 127.0.0.1, port: %d, tls: none, from: a@example.com, username: ada, concurrency: 5, "+
 			"oauth2: {token_url: %q, client_id: shop, client_secret: %q, scopes: [mail]}", listener.Addr().(*net.TCPAddr).Port, issuer.URL, secret))
 		if err := s.Send(t.Context(), sink.Message{Recipient: map[string]string{"address": "b@example.com"}}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

@@ -25,15 +25,15 @@ type load struct {
 	external bool
 }
 
-// meter gathers the rounds of one load.
-type meter struct {
+// samples gathers the rounds of one load.
+type samples struct {
 	load
 	speeds    []float64
 	latencies []time.Duration
 	allocs    uint64
 }
 
-func (m *meter) round() {
+func (m *samples) round() {
 	if m.before != nil {
 		m.before()
 	}
@@ -54,7 +54,7 @@ func (m *meter) round() {
 
 // compare gives the loads turns, and reports the first beside its baseline.
 func compare(b *testing.B, measured, baseline load) {
-	ours, base := &meter{load: measured}, &meter{load: baseline}
+	ours, base := &samples{load: measured}, &samples{load: baseline}
 	runtime.GC()
 	for range rounds {
 		ours.round()
