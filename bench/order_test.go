@@ -87,7 +87,7 @@ func BenchmarkTransactions(b *testing.B) {
 			p, pool := st.worker(), dialPostgres(s, st.at.url(), 1)
 			var delays []time.Duration
 			for i := range scaled(200) {
-				time.Sleep(time.Duration(i%50) * time.Millisecond) // so that commits fall anywhere between two polls
+				time.Sleep(time.Duration(i%100) * time.Millisecond) // so that commits fall anywhere between two polls
 				check(pgx.BeginFunc(s.ctx, pool, func(tx pgx.Tx) error {
 					must(p.EnqueueTx(s.ctx, tx, topic, timed("t")))
 					return nil

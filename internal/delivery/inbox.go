@@ -10,7 +10,7 @@ import (
 )
 
 // inboxPoll is how often to look for messages that senders have committed.
-const inboxPoll = 50 * time.Millisecond
+const inboxPoll = 80 * time.Millisecond
 
 // MoveArrivals makes rows of all the messages that senders' own transactions have
 // committed so far. Whatever must see every message calls it first.
