@@ -27,11 +27,14 @@ func (c *clock) at(t time.Time) outbox.Time {
 }
 
 // follow takes a reading of the store's clock that was made between two times.
-func (c *clock) follow(reading, asked, answered time.Time) {
+// It returns how far that has set this one back.
+func (c *clock) follow(reading, asked, answered time.Time) time.Duration {
 	at := outbox.TimeOf(reading)
 	if ahead := at.Sub(c.at(answered)); ahead > tolerableSkew {
 		c.offset.Add(int64(ahead))
 	} else if behind := c.at(asked).Sub(at); behind > tolerableSkew {
 		c.offset.Add(-int64(behind))
+		return behind
 	}
+	return 0
 }

@@ -27,8 +27,10 @@ const removalTTL = time.Minute
 
 func entryName(kind byte, parts ...string) string { return string(kind) + strings.Join(parts, "\x00") }
 
-// process is the heartbeat of a process that sends. It lasts for LeaseTTL.
+// process is the heartbeat of a process that sends.
 type process struct {
+	// Lease is how long it lasts, even if the store's clock is set back meanwhile.
+	Lease time.Duration      `json:"lease"`
 	Sinks map[string]sharing `json:"sinks"`
 	// Heeded is the version of the latest change or pause that it has acted on.
 	Heeded int64 `json:"heeded"`
@@ -69,8 +71,9 @@ type Trouble struct {
 	LastError string      `json:"last_error,omitempty"`
 	// Whole is set if the receiver is that of all the sink's tenants.
 	Whole bool `json:"whole,omitempty"`
-	// By is the process that wrote the entry.
-	By string `json:"by"`
+	// By is the process that wrote the entry, and At when.
+	By string      `json:"by"`
+	At outbox.Time `json:"at"`
 }
 
 // throttledFor is how long after its pause a receiver still counts as throttled.

@@ -33,6 +33,7 @@ type site struct {
 	opts   parsec.Options
 	traits sink.Traits
 	lag    time.Duration
+	clock  storeClock
 
 	mu        sync.Mutex
 	answer    func(context.Context, sink.Message) error
@@ -132,7 +133,7 @@ type process struct {
 func (s *site) open() *process {
 	s.t.Helper()
 	s.processes++
-	p := &process{t: s.t, number: s.processes, outbox: &watchedOutbox{Store: must(s.store.Outbox(s.t.Context())), lag: s.lag}}
+	p := &process{t: s.t, number: s.processes, outbox: &watchedOutbox{Store: must(s.store.Outbox(s.t.Context())), lag: s.lag, storeClock: &s.clock}}
 	opts := s.opts
 	opts.Outbox, opts.Sinks = p.outbox, []sink.Sink{siteSink{s, p}}
 	p.Parsec = must(parsec.New(s.t.Context(), opts))
@@ -175,6 +176,15 @@ type watchedOutbox struct {
 	dead, noRemovals, noNotes atomic.Bool
 	// lag delays each Sync that writes nothing.
 	lag time.Duration
+	*storeClock
+}
+
+// storeClock is how far the store's clock has been set back, and the last entry written before that.
+type storeClock struct{ behind, versionAtStep atomic.Int64 }
+
+func (s *site) setClockBack(by time.Duration) {
+	s.clock.versionAtStep.Store(must(must(s.store.Outbox(s.t.Context())).Sync(s.t.Context(), outbox.SyncRequest{})).Version)
+	s.clock.behind.Add(int64(by))
 }
 
 func (o *watchedOutbox) Outbox(context.Context) (outbox.Store, error) { return o, nil }
@@ -186,7 +196,14 @@ func (o *watchedOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbo
 	if len(req.Writes) == 0 && req.Cursor != "" {
 		work.Sleep(ctx, o.lag)
 	}
-	return o.Store.Sync(ctx, req)
+	result, err := o.Store.Sync(ctx, req)
+	result.Now = result.Now.Add(-time.Duration(o.behind.Load()))
+	for i := range result.Entries {
+		if e := &result.Entries[i]; e.TTL != 0 && e.Version <= o.versionAtStep.Load() {
+			e.TTL += time.Duration(o.behind.Load())
+		}
+	}
+	return result, err
 }
 
 func (o *watchedOutbox) Read(ctx context.Context, req outbox.ReadRequest) ([]outbox.RangeResult, error) {

@@ -61,7 +61,7 @@ func (l *leases) renew() {
 	if l.e.NoWorkers || l.renewing || !l.outdated && time.Since(l.renewed) < l.e.LeaseTTL/4 {
 		return
 	}
-	l.heartbeat.Sinks = map[string]sharing{}
+	l.heartbeat.Lease, l.heartbeat.Sinks = l.e.LeaseTTL, map[string]sharing{}
 	for name, route := range *l.e.routes.Load() {
 		l.heartbeat.Sinks[name] = route.sharing()
 	}

@@ -21,7 +21,7 @@ type mirror struct {
 
 type entryVersion struct {
 	version int64
-	// lapses is zero for an entry that lasts. The store drops it no later.
+	// lapses is zero for an entry that lasts. The store drops it no later, unless its clock is set back.
 	lapses time.Time
 }
 
@@ -33,28 +33,29 @@ type sinkEntries struct {
 	troubles     map[string]Trouble
 }
 
-// apply takes an entry that was read at the given time. One with no Version is gone.
-func (m *mirror) apply(entry outbox.Entry, read time.Time) {
+// apply takes an entry that was read at the given time, which was now on the
+// store's clock. One with no Version is gone.
+func (m *mirror) apply(entry outbox.Entry, read time.Time, now outbox.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch {
-	case entry.Version == 0:
-		delete(m.versions, entry.Name)
-	case entry.TTL == 0:
-		m.versions[entry.Name] = entryVersion{version: entry.Version}
-	default:
-		m.versions[entry.Name] = entryVersion{entry.Version, read.Add(entry.TTL)}
-	}
 	name, tenant, hasTenant := strings.Cut(entry.Name[1:], "\x00")
 	switch entry.Name[0] {
 	case processEntry:
 		applyTo(m.processes, name, entry.Value)
+		if lease := m.processes[name].Lease; lease > 0 {
+			entry.TTL = min(entry.TTL, lease)
+		}
 	case leaseEntry:
 		m.sinkForWriting(name).leases, _ = decodeEntry[sinkLeases](entry.Value)
 	case settingsEntry:
 		m.sinkForWriting(name).settings, _ = decodeEntry[sinkSettings](entry.Value)
 	case troubleEntry:
-		applyTo(m.sinkForWriting(name).troubles, tenant, entry.Value)
+		troubles := m.sinkForWriting(name).troubles
+		applyTo(troubles, tenant, entry.Value)
+		if t := troubles[tenant]; inFuture(t.At, now) {
+			t.setBack(t.At.Sub(now))
+			troubles[tenant] = t
+		}
 	case pauseEntry:
 		if hasTenant {
 			applyTo(m.sinkForWriting(name).tenantPauses, tenant, entry.Value)
@@ -65,6 +66,14 @@ func (m *mirror) apply(entry outbox.Entry, read time.Time) {
 		m.history = optional[History](entry.Value)
 	case suspensionEntry:
 		m.suspension = optional[Suspension](entry.Value)
+	}
+	switch {
+	case entry.Version == 0:
+		delete(m.versions, entry.Name)
+	case entry.TTL == 0:
+		m.versions[entry.Name] = entryVersion{version: entry.Version}
+	default:
+		m.versions[entry.Name] = entryVersion{entry.Version, read.Add(entry.TTL)}
 	}
 }
 

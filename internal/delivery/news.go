@@ -165,6 +165,9 @@ func (s *sender) searchLanes(ctx context.Context) (bool, error) {
 		if search.crashed.has(slice) {
 			t.careful = int32(max(carefulSends, 8*s.route.Guard.limits.Concurrency))
 		}
+		if inFuture(lane.Oldest, now) {
+			s.rescheduleAll()
+		}
 		s.expectAll(t, lane.Part)
 		s.review(t, now)
 	}

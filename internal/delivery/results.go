@@ -185,6 +185,9 @@ func (s *sender) stored(j *job, result outbox.ChangeResult, at, now outbox.Time)
 		}
 		return
 	}
+	if inFuture(j.began, now) && (j.change.Action == outbox.Postpone || result.Advanced) {
+		s.rescheduleAll()
+	}
 	switch t := j.tenant; {
 	case j.change.Action == outbox.Postpone && result.Found:
 		s.expect(t, j.Part, outbox.Position{Due: j.change.Due, Seq: j.Seq})

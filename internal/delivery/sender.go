@@ -72,8 +72,9 @@ type sender struct {
 	// abandoned is set once no more results will be stored.
 	abandoned bool
 
-	search   laneSearch
-	expiries fifo[*expiry]
+	search       laneSearch
+	rescheduling rescheduling
+	expiries     fifo[*expiry]
 	// expiring and expiringBytes count the jobs that an expiry has in hand.
 	expiring      int
 	expiringBytes int64
@@ -140,7 +141,7 @@ func (s *sender) run(ctx context.Context) {
 	s.dispatch(s.e.Now())
 	s.mu.Unlock()
 	// A step that fails waits by itself, since the others may be what makes room.
-	steps := []step{{do: s.storeResults}, {do: s.readRows}, {do: s.searchLanes}, {do: s.expireRows}}
+	steps := []step{{do: s.storeResults}, {do: s.readRows}, {do: s.searchLanes}, {do: s.expireRows}, {do: s.rescheduleRows}}
 	readAnewAt := time.Now().Add(readAnewEvery)
 	timer := time.NewTimer(readAnewEvery)
 	defer timer.Stop()

@@ -241,13 +241,19 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 		return nil, false, err
 	}
 	ended := time.Now()
-	s.e.clock.follow(news.Now, began, ended)
+	setback := s.e.clock.follow(news.Now, began, ended)
+	stepped := setback >= noticedSetback && !s.heard.IsZero()
+	if stepped {
+		for sender := range s.e.eachSender {
+			sender.clockSetBack(setback)
+		}
+	}
 	if !s.heard.IsZero() && ended.Sub(s.heard) > s.e.LeaseTTL/2 {
 		s.steadySince = ended
 	}
 	s.heard, s.cursor = began, news.Cursor
 	s.notify(news)
-	if news.Version < s.since {
+	if stepped || news.Version < s.since {
 		s.beginAnew()
 		return news.Written, true, nil
 	}
@@ -268,7 +274,7 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 	return news.Written, news.More, nil
 }
 
-// beginAnew is for a process that may have missed removals and changes.
+// beginAnew is for a process that may have missed removals and changes, or has their times wrong.
 func (s *shared) beginAnew() {
 	s.since, s.reread, s.e.leases.toHeed = 0, map[string]bool{}, 0
 	for sender := range s.e.eachSender {
@@ -291,7 +297,7 @@ func (s *shared) notify(news outbox.SyncResult) {
 // take puts an entry in the mirror, and tells those whom it concerns.
 func (s *shared) take(entry outbox.Entry, read time.Time) {
 	before, known := s.process(entry.Name[1:])
-	s.apply(entry, read)
+	s.apply(entry, read, s.e.clock.at(read))
 	sinkName, tenant, hasTenant := strings.Cut(entry.Name[1:], "\x00")
 	switch entry.Name[0] {
 	case processEntry:

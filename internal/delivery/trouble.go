@@ -29,7 +29,7 @@ func (s *sender) storedTrouble(name string) (*Trouble, int64) {
 // longer than it matters. So a tenant with nothing waiting leaves nothing behind.
 func (s *sender) troubleWrite(t *tenant, state Trouble, now outbox.Time) outbox.Write {
 	name := entryName(troubleEntry, s.name, s.troubleName(t))
-	state.By, state.Whole = s.e.leases.id, s.route.Guard.traits.OneAddress
+	state.By, state.At, state.Whole = s.e.leases.id, now, s.route.Guard.traits.OneAddress
 	ttl := removalTTL + max(max(state.Until, state.NextProbe).Sub(now), 0)
 	if state.Prober != "" {
 		ttl = probeTTL
