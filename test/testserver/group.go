@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -16,20 +17,29 @@ import (
 // a busy machine starves it.
 const failureMillis = "3000"
 
-// Group is a set of Redis servers that fail over to one another.
+// Group is a set of servers that fail over to one another.
 type Group struct {
 	URL        string
-	Addrs      []string  // what a client connects to: the sentinels, or a cluster's first masters
+	Addrs      []string  // what a client connects to: the sentinels, a cluster's first masters, or both of a pair
 	MasterName string    // Sentinel only
 	Nodes      []*Server // the servers that hold data, the first masters before their replicas
 
-	failover func()
+	master   func() *Server
+	failover func(lag time.Duration)
 }
 
-// Failover kills a master, waits until its replica has taken over, restarts it,
-// and waits until it is a replica that could take over in turn. In a cluster the
-// victim is the master with the most keys. Writes not yet replicated are lost.
-func (g *Group) Failover() { g.failover() }
+// Failover kills the master, waits until its replica has taken over, restarts it,
+// and waits until it is a replica that could take over in turn. Writes not yet
+// replicated are lost.
+func (g *Group) Failover() { g.failover(0) }
+
+// FailoverBehind is Failover to a replica that has missed the master's last
+// writes: those of at least lag, and at least one, which somebody must make.
+// On loopback a replica otherwise has them all, whether or not they waited for it.
+func (g *Group) FailoverBehind(lag time.Duration) { g.failover(lag) }
+
+// Master returns the server that takes writes. In a cluster it is the master with the most keys.
+func (g *Group) Master() *Server { return g.master() }
 
 // RedisSentinel starts a master, a replica and three sentinels. The extra
 // redis-server arguments go to master and replica, and must not set a password.
@@ -57,12 +67,13 @@ func RedisSentinel(tb TB, args ...string) *Group {
 	}
 	awaitReplica()
 
-	g.failover = func() {
+	g.master = func() *Server { return fullestMaster(g.Nodes) }
+	g.failover = func(lag time.Duration) {
 		tb.Helper()
 		if !master.isMaster() {
 			master, replica = replica, master
 		}
-		master.Kill()
+		master.killAhead(g.Nodes, lag)
 		awaitAll(loopback+" "+replica.port, "GET-MASTER-ADDR-BY-NAME")
 		// Left alone, it would come back as a second master for some seconds.
 		config, err := os.ReadFile(filepath.Join(master.dir, redisConfig))
@@ -127,20 +138,20 @@ func RedisCluster(tb TB, replicas int, args ...string) *Group {
 	g.URL = "redis+cluster://" + strings.Join(g.Addrs, ",")
 	for i, node := range g.Nodes[masters:] {
 		await(tb, "a replica to learn of its master", func(ctx context.Context) error {
-			id := ask(ctx, g.Nodes[i%masters], redis.NewStringCmd(ctx, "CLUSTER", "MYID")).Val()
-			return ask(ctx, node, redis.NewCmd(ctx, "CLUSTER", "REPLICATE", id)).Err()
+			return ask(ctx, node, redis.NewCmd(ctx, "CLUSTER", "REPLICATE", g.Nodes[i%masters].clusterID())).Err()
 		})
 	}
 	awaitCluster(tb, g.Nodes)
 
-	g.failover = func() {
+	g.master = func() *Server { return fullestMaster(g.Nodes) }
+	g.failover = func(lag time.Duration) {
 		tb.Helper()
 		if replicas == 0 {
 			tb.Fatalf("testserver: a cluster without replicas cannot fail over")
 		}
-		victim, others := fullestMaster(g.Nodes)
-		victim.Kill()
-		awaitCluster(tb, others)
+		victim := g.Master()
+		victim.killAhead(g.Nodes, lag)
+		awaitCluster(tb, slices.DeleteFunc(slices.Clone(g.Nodes), func(s *Server) bool { return s == victim }))
 		victim.Restart()
 		victim.awaitLink()
 		awaitCluster(tb, g.Nodes)
@@ -166,7 +177,7 @@ func awaitCluster(tb TB, nodes []*Server) {
 				}
 			}
 			slices.Sort(serving)
-			if err == nil && !slices.Equal(serving, want) {
+			if serving = slices.Compact(serving); err == nil && !slices.Equal(serving, want) {
 				err = fmt.Errorf("it lists %v, not %v", serving, want)
 			}
 			return err
@@ -175,23 +186,45 @@ func awaitCluster(tb TB, nodes []*Server) {
 	}
 }
 
-func fullestMaster(nodes []*Server) (fullest *Server, others []*Server) {
+func fullestMaster(nodes []*Server) (fullest *Server) {
 	ctx, most := context.Background(), int64(-1)
 	for _, node := range nodes {
 		if keys := ask(ctx, node, redis.NewIntCmd(ctx, "DBSIZE")).Val(); node.isMaster() && keys > most {
 			fullest, most = node, keys
 		}
 	}
-	return fullest, slices.DeleteFunc(slices.Clone(nodes), func(s *Server) bool { return s == fullest })
+	return fullest
 }
 
-func (s *Server) isMaster() bool {
+// killAhead kills a master. With a lag, its replicas among nodes stay connected
+// but apply nothing for that long, and then drop what they were sent.
+func (s *Server) killAhead(nodes []*Server, lag time.Duration) {
+	s.tb.Helper()
+	replicas := slices.DeleteFunc(slices.Clone(nodes), func(node *Server) bool { return lag == 0 || node.replication("master_port") != s.port })
+	for _, replica := range replicas {
+		replica.tell("CLIENT", "PAUSE", patience.Milliseconds(), "WRITE")
+	}
+	time.Sleep(lag)
+	for _, replica := range replicas {
+		replica.awaitReply("blocked_clients:1", "INFO", "clients") // its master, with a write
+	}
+	s.Kill()
+	for _, replica := range replicas {
+		replica.tell("CLIENT", "KILL", "TYPE", "master")
+		replica.tell("CLIENT", "UNPAUSE")
+	}
+}
+
+// replication returns a field of INFO replication.
+func (s *Server) replication(field string) string {
 	s.tb.Helper()
 	ctx := context.Background()
-	info, err := ask(ctx, s, redis.NewStringCmd(ctx, "INFO", "replication")).Result()
-	must(s.tb, err)
-	return strings.Contains(info, "role:master")
+	info := ask(ctx, s, redis.NewInfoCmd(ctx, "INFO", "replication"))
+	must(s.tb, info.Err())
+	return info.Item("Replication", field)
 }
+
+func (s *Server) isMaster() bool { return s.replication("role") == "master" }
 
 func (s *Server) awaitLink() {
 	s.tb.Helper()

@@ -18,21 +18,42 @@ import (
 func OwnPostgres(tb TB, args ...string) *Server {
 	tb.Helper()
 	s := newLocal(tb, "initdb")
-	password, initdb := rand.Text(), s.argv[0]
-	cmd, err := unprivileged(s.dir, initdb, "--pgdata=data", "--no-sync", "--encoding=UTF8", "--no-locale",
+	password := rand.Text()
+	s.runPostgresTool("initdb", "--no-sync", "--encoding=UTF8", "--no-locale",
 		"--auth=scram-sha-256", "--username=postgres", "--pwfile="+s.writeFile("password", password))
-	must(tb, err)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		tb.Fatalf("testserver: initdb: %v\n%s", err, output)
-	}
+	s.startPostgres(password, args)
+	return s
+}
 
-	s.argv[0] = filepath.Join(filepath.Dir(initdb), "postgres")
+// dataDir is a Postgres server's data directory, within its own.
+const dataDir = "data"
+
+// postgresProgram returns the path of another program of the server's version.
+func (s *Server) postgresProgram(name string) string {
+	s.tb.Helper()
+	installed, err := filepath.EvalSymlinks(s.argv[0])
+	must(s.tb, err)
+	return filepath.Join(filepath.Dir(installed), name)
+}
+
+// runPostgresTool runs a program on the server's data directory.
+func (s *Server) runPostgresTool(name string, args ...string) {
+	s.tb.Helper()
+	cmd, err := unprivileged(s.dir, append([]string{s.postgresProgram(name), "--pgdata=" + dataDir}, args...)...)
+	must(s.tb, err)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		s.tb.Fatalf("testserver: %s: %v\n%s", name, err, output)
+	}
+}
+
+func (s *Server) startPostgres(password string, args []string) {
+	s.tb.Helper()
+	s.argv[0] = s.postgresProgram("postgres")
 	s.stop = syscall.SIGQUIT // SIGKILL would leave its shared memory behind.
 	s.speakPostgres("postgres", password, "postgres")
 	s.start(append([]string{
-		"-D", "data", "-h", loopback, "-p", s.port, "-c", "unix_socket_directories=", "-c", "max_connections=300",
+		"-D", dataDir, "-h", loopback, "-p", s.port, "-c", "unix_socket_directories=", "-c", "max_connections=300",
 	}, args...)...)
-	return s
 }
 
 // PgBouncer starts a pooler in transaction mode in front of pg.

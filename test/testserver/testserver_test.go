@@ -102,7 +102,7 @@ func TestFailoverMovesTheDataToAnotherMaster(t *testing.T) {
 			must(t, client.Close())
 			// Twice, to show that the victim comes back fit to take over.
 			for range 2 {
-				before, _ := fullestMaster(g.Nodes)
+				before := g.Master()
 				await(t, "the key to be replicated", func(ctx context.Context) error {
 					var copies int64
 					for _, node := range g.Nodes {
@@ -114,7 +114,7 @@ func TestFailoverMovesTheDataToAnotherMaster(t *testing.T) {
 					return nil
 				})
 				g.Failover()
-				after, _ := fullestMaster(g.Nodes)
+				after := g.Master()
 				got := ask(t.Context(), after, redis.NewStringCmd(t.Context(), "GET", "k"))
 				if after == before || got.Val() != "kept" {
 					t.Fatalf("master went from %s to %s, which says %v", before.Addr, after.Addr, got)

@@ -19,14 +19,15 @@ type backend struct {
 	store func(name string) string
 	// sources is the Redis URL for parsec, and sourcesDirect for the harness.
 	sources, sourcesDirect string
-	// replicas is how many must confirm a write.
+	// replicas is how many must confirm the harness's own writes to a source.
 	replicas int
 
 	// The rest are set where they apply.
-	boltFile        string
-	redis, postgres *testserver.Server
-	group           *testserver.Group
-	// links are in front of the store, if that is a single server, and then of the sources.
+	boltFile string
+	redis    *testserver.Server
+	// group is Redis under Sentinel or as a Cluster.
+	group, postgres *testserver.Group
+	// links are in front of the store, unless that is a file or a Redis group, and then of the sources.
 	links []*rig.Link
 	// storeNodes are the Redis servers that hold the store.
 	storeNodes []*testserver.Server
@@ -48,8 +49,8 @@ func newBackend(tb rig.TB, kind string) *backend {
 		b.boltFile = filepath.Join(dir, liveStore)
 		b.store = func(name string) string { return "bolt:" + filepath.Join(dir, name) }
 	case "postgres":
-		b.postgres = testserver.OwnPostgres(tb)
-		url := b.behindLink(tb, b.postgres)
+		b.postgres = testserver.PostgresPair(tb)
+		url := b.behindLink(tb, b.postgres.URL, b.postgres.Addrs...)
 		b.store = func(name string) string { return url + "&connect_timeout=2&schema=" + name }
 	case "sentinel":
 		b.group = testserver.RedisSentinel(tb)
@@ -59,20 +60,30 @@ func newBackend(tb rig.TB, kind string) *backend {
 	if b.group != nil {
 		// With no append-only file, only the replica can keep a write.
 		b.sources, b.sourcesDirect, b.replicas = b.group.URL+redisTimeouts, b.group.URL+redisTimeouts, 1
-		b.store, b.storeNodes = redisStore(b.sources+"&wait_replicas=1&wait_timeout=1s"), b.group.Nodes
+		b.storeNodes = b.group.Nodes
+		b.store = func(name string) string {
+			if name == liveStore { // left to find the replicas by itself, as the consumers are
+				return redisStore(b.sources)(name)
+			}
+			return redisStore(b.sources + "&wait_replicas=1&wait_timeout=1s")(name)
+		}
 		return b
 	}
 	b.redis = testserver.OwnRedis(tb, "--appendonly", "yes", "--appendfsync", "always")
-	b.sources, b.sourcesDirect = b.behindLink(tb, b.redis)+redisTimeouts, b.redis.URL+redisTimeouts
+	b.sources, b.sourcesDirect = b.behindLink(tb, b.redis.URL, b.redis.Addr)+redisTimeouts, b.redis.URL+redisTimeouts
 	if kind == "redis" {
 		b.store, b.storeNodes = redisStore(b.sources), []*testserver.Server{b.redis}
 	}
 	return b
 }
 
-// behindLink returns a URL that reaches server through a new link.
-func (b *backend) behindLink(tb rig.TB, server *testserver.Server) string {
-	link := rig.NewLink(tb, server.Addr)
+// behindLink changes a URL so that it reaches its addresses through one new link.
+func (b *backend) behindLink(tb rig.TB, url string, addrs ...string) string {
+	link := rig.NewLink(tb, addrs[0])
 	b.links = append(b.links, link)
-	return strings.Replace(server.URL, server.Addr, link.Addr, 1)
+	changes := []string{addrs[0], link.Addr}
+	for _, addr := range addrs[1:] {
+		changes = append(changes, addr, link.Extend(tb, addr))
+	}
+	return strings.NewReplacer(changes...).Replace(url)
 }

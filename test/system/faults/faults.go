@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -35,17 +36,17 @@ const (
 func (s *site) faultKinds() []faultKind {
 	kinds := []faultKind{
 		{killName, s.kill}, {"SIGTERM of parsec", s.terminate}, {"SIGSTOP of parsec", s.freeze},
-		{flapName, s.flap}, {"clock steps back", s.stepClock},
+		{flapName, s.flap}, {"clock steps back", s.stepClock}, {"reload", s.reload}, {"reload of a bad file", s.reloadBadFile},
 	}
 	for _, optional := range []struct {
 		applies bool
 		kinds   []faultKind
 	}{
 		{s.boltFile != "", []faultKind{{"full disk", s.fillDisk}}},
-		{s.redis != nil, []faultKind{{"kill -9 of Redis", s.restart(s.redis)}}},
-		{s.postgres != nil, []faultKind{{"kill -9 of Postgres", s.restart(s.postgres)}}},
-		{s.name == "sentinel", []faultKind{{"Sentinel failover", s.failOver}}},
-		{s.name == "cluster", []faultKind{{"Cluster failover", s.failOver}}},
+		{s.redis != nil, []faultKind{{"kill -9 of Redis", s.restartRedis}}},
+		{s.postgres != nil, []faultKind{{"kill -9 of Postgres", s.restartPostgres}, {"Postgres failover", s.failOver(s.postgres)}}},
+		{s.name == "sentinel", []faultKind{{"Sentinel failover", s.failOver(s.group)}}},
+		{s.name == "cluster", []faultKind{{"Cluster failover", s.failOver(s.group)}, {"Cluster slots move", s.moveSlots}}},
 		{s.storeNodes != nil, []faultKind{{"Redis out of memory", s.exhaustMemory}}},
 		{s.links != nil, []faultKind{
 			{"cut connections", s.damage(rig.Cut)}, {"stalled connections", s.damage(rig.Stall)},
@@ -189,29 +190,71 @@ func (s *site) fillDisk(name string, victim *rig.Server) {
 	s.expose(name, 0, start, lease)
 }
 
-func (s *site) restart(server *testserver.Server) func(string, *rig.Server) {
+func (s *site) restartRedis(name string, _ *rig.Server) { s.restart(name, s.redis) }
+
+func (s *site) restartPostgres(name string, _ *rig.Server) { s.restart(name, s.postgres.Master()) }
+
+func (s *site) restart(name string, server *testserver.Server) {
+	start := time.Now()
+	server.Kill()
+	s.pause(0, lease)
+	server.Restart()
+	s.expose(name, 0, start, lease)
+}
+
+// failOver promotes a replica that has missed the last writes, so that any which did not wait for it are lost.
+func (s *site) failOver(group *testserver.Group) func(string, *rig.Server) {
 	return func(name string, _ *rig.Server) {
 		start := time.Now()
-		server.Kill()
-		s.pause(0, lease)
-		server.Restart()
-		s.expose(name, 0, start, lease)
+		group.FailoverBehind(lease/8 + time.Duration(s.random.Int64N(int64(lease/8))))
+		s.expose(name, 0, start, storeTimeout+lease)
 	}
 }
 
-func (s *site) failOver(name string, _ *rig.Server) {
-	start := time.Now()
-	s.group.Failover()
-	s.expose(name, 0, start, storeTimeout+lease)
+// moveSlots gives another master the slot of the outbox, and those of each source and of its dead letters.
+func (s *site) moveSlots(name string, _ *rig.Server) {
+	keys := []string{"{" + liveStore + ":@outbox}:meta", liveStore + ":@store", "stream", "copy", "copy.dead", "list"}
+	for _, sink := range []string{publishName, enqueueName, "stream", "copy", "list"} {
+		keys = append(keys, liveStore+":"+sink)
+	}
+	s.random.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+	start, redirected := time.Now(), s.redirections()
+	for _, key := range keys {
+		// A list that is empty has no key, so a slot moves on until it has taken one along.
+		rig.Await(s, key+" to move", func() bool {
+			return len(s.group.MoveSlot(key, time.Duration(s.random.Int64N(int64(lease/40))))) > 0
+		})
+	}
+	if s.redirections() == redirected {
+		s.Fatalf("no command met a slot while it moved")
+	}
+	s.expose(name, 0, start, lease)
+}
+
+// redirections counts the commands that a Cluster has turned away from a slot that was moving.
+func (s *site) redirections() (n int) {
+	s.eachStoreNode(func(node *redis.Client) {
+		info := node.InfoMap(s.Context(), "errorstats")
+		rig.Must(s, info.Err())
+		for _, answer := range []string{"ASK", "TRYAGAIN"} {
+			count, _ := strconv.Atoi(strings.TrimPrefix(info.Item("Errorstats", "errorstat_"+answer), "count="))
+			n += count
+		}
+	})
+	return n
+}
+
+func (s *site) eachStoreNode(use func(*redis.Client)) {
+	for _, node := range s.storeNodes {
+		client := redis.NewClient(&redis.Options{Addr: node.Addr, ReadTimeout: rig.Patience})
+		use(client)
+		rig.Must(s, client.Close())
+	}
 }
 
 func (s *site) exhaustMemory(name string, _ *rig.Server) {
 	limit := func(bytes string) {
-		for _, node := range s.storeNodes {
-			client := redis.NewClient(&redis.Options{Addr: node.Addr, ReadTimeout: rig.Patience})
-			rig.Must(s, client.ConfigSet(s.Context(), "maxmemory", bytes).Err())
-			rig.Must(s, client.Close())
-		}
+		s.eachStoreNode(func(node *redis.Client) { rig.Must(s, node.ConfigSet(s.Context(), "maxmemory", bytes).Err()) })
 	}
 	start, refused := time.Now(), s.overflows.Load()
 	limit("1")

@@ -48,6 +48,10 @@ type site struct {
 	client   redis.UniversalClient
 	log      *os.File
 
+	// config is the servers' file as it was before any reload.
+	config   string
+	editions editions
+
 	clockFile   string
 	clockBehind time.Duration
 	// overflows counts the calls of Enqueue that were refused for the store's sake.
@@ -65,7 +69,7 @@ func newSite(sc *scope, r *run, name, kind, binary string) *site {
 	s.random = s.newRandom("faults")
 	s.history = witness.NewHistory(s.newRandom("messages").Uint64(), r.mix)
 	s.receiver = witness.NewReceiver(s.history)
-	endpoint := httptest.NewServer(s.receiver)
+	endpoint := httptest.NewServer(s.editions.watch(s.receiver))
 	s.Cleanup(endpoint.Close)
 
 	sources, err := redisurl.Parse(s.sourcesDirect)
@@ -80,8 +84,8 @@ func newSite(sc *scope, r *run, name, kind, binary string) *site {
 	rig.Must(s, template.Must(template.New("").Parse(siteConfig)).Execute(&config, struct {
 		Lease, StoreTimeout time.Duration
 		Receiver            string
-		Replicas            int
-	}{lease, storeTimeout, endpoint.URL, s.replicas}))
+	}{lease, storeTimeout, endpoint.URL}))
+	s.config = config.String()
 	setup := rig.Setup{
 		Config: config.String(), Log: s.log, Runs: new(atomic.Int32),
 		Env: []string{"STORE=" + s.store(liveStore), "SOURCES=" + s.sources, rig.ClockVariable + "=" + s.clockFile},

@@ -14,7 +14,6 @@ sinks:
   list: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
 consumers:
 {{- define "shared"}}redis: "${SOURCES}", max_attempts: 3, concurrency: 8, min_idle: {{.Lease}}
-  {{- if .Replicas}}, wait_replicas: {{.Replicas}}{{end}}
 {{- end}}
   - {sink: stream, stream: stream, group: relay, start: beginning, {{template "shared" .}}}
   - {sink: list, list: list, {{template "shared" .}}}

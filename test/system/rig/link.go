@@ -24,9 +24,9 @@ const (
 	LostReply        // a request arrives, and the connection closes in place of the reply
 )
 
-// Link is a toxiproxy proxy in front of a server.
+// Link is a toxiproxy proxy in front of a server, or several that are damaged together.
 type Link struct {
-	// Addr is where clients connect.
+	// Addr is where clients of the first server connect.
 	Addr   string
 	damage atomic.Int32
 	hits   atomic.Int64
@@ -37,6 +37,12 @@ func NewLink(tb TB, upstream string) *Link {
 	// Toxiproxy's own toxics do not say whether they met any traffic.
 	toxics.Register("valve", new(valve))
 	l := &Link{}
+	l.Addr = l.Extend(tb, upstream)
+	return l
+}
+
+// Extend leads the link to a further server, and returns where its clients connect.
+func (l *Link) Extend(tb TB, upstream string) (addr string) {
 	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), upstream, "127.0.0.1:0", upstream)
 	for _, direction := range []string{"upstream", "downstream"} {
 		added, err := proxy.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type": "valve", "stream": %q}`, direction)))
@@ -48,8 +54,7 @@ func NewLink(tb TB, upstream string) *Link {
 		l.Set(Intact)
 		proxy.Stop()
 	})
-	l.Addr = proxy.Listen
-	return l
+	return proxy.Listen
 }
 
 // Set changes the link's damage.

@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -31,6 +32,7 @@ type Server struct {
 	Sender int
 
 	tb               TB
+	log              *watchedLog
 	setup            Setup
 	dir, addr, token string
 }
@@ -46,14 +48,19 @@ type Setup struct {
 
 // NewServer starts a server, and waits until it answers.
 func NewServer(tb TB, binary string, setup Setup) *Server {
-	s := &Server{tb: tb, setup: setup, dir: tb.TempDir(), addr: testserver.Address(tb), token: rand.Text()}
-	Must(tb, os.WriteFile(filepath.Join(s.dir, "parsec.yaml"), []byte(setup.Config), 0o600))
+	s := &Server{tb: tb, log: &watchedLog{Writer: setup.Log}, setup: setup, dir: tb.TempDir(), addr: testserver.Address(tb), token: rand.Text()}
+	s.Configure(setup.Config)
 	client, err := rpc.Dial(s.addr, s.token, "")
 	Must(tb, err)
 	tb.Cleanup(func() { _ = client.Close() })
 	s.Service = client
 	s.Start(binary)
 	return s
+}
+
+// Configure replaces the server's file, for its next start or reload.
+func (s *Server) Configure(config string) {
+	Must(s.tb, os.WriteFile(filepath.Join(s.dir, "parsec.yaml"), []byte(config), 0o600))
 }
 
 // Start runs a server that has been stopped. Like a supervisor, it tries again
@@ -65,7 +72,7 @@ func (s *Server) Start(binary string) {
 			s.Sender = int(s.setup.Runs.Add(1))
 			fmt.Fprintf(s.setup.Log, "harness: process %d starts at %s\n", s.Sender, time.Now().Format("15:04:05.000"))
 			env := append([]string{"PARSEC_TOKEN=" + s.token, "SENDER=" + strconv.Itoa(s.Sender)}, s.setup.Env...)
-			s.Process = Start(s.tb, s.setup.Log, env, binary,
+			s.Process = Start(s.tb, s.log, env, binary,
 				"serve", "--listen", s.addr, "--data-dir", s.dir, "--config", filepath.Join(s.dir, "parsec.yaml"))
 		}
 		if s.Ended() {
@@ -89,6 +96,32 @@ func (s *Server) Stop(signal syscall.Signal) {
 	if status, _ := s.Wait(); signal != syscall.SIGKILL && status.ExitStatus() != 0 && status.ExitStatus() != 1 {
 		s.tb.Fatalf("process %d did not shut down in order: %s", s.Sender, s.cmd.ProcessState)
 	}
+}
+
+// ReloadRefused sends SIGHUP, and waits until the server has logged that it keeps its settings.
+func (s *Server) ReloadRefused() {
+	refusals := s.log.refusals.Load()
+	s.Signal(syscall.SIGHUP)
+	Await(s.tb, "the server to refuse its file", func() bool {
+		s.Check()
+		return s.log.refusals.Load() > refusals
+	})
+}
+
+// watchedLog passes on a server's log, and counts the reloads that it refuses.
+type watchedLog struct {
+	io.Writer
+	refusals atomic.Int64
+	// partial is the start of a line whose end has not come yet.
+	partial []byte
+}
+
+func (l *watchedLog) Write(text []byte) (int, error) {
+	l.partial = append(l.partial, text...)
+	whole := bytes.LastIndexByte(l.partial, '\n') + 1
+	l.refusals.Add(int64(bytes.Count(l.partial[:whole], []byte("not reloaded on SIGHUP"))))
+	l.partial = l.partial[whole:]
+	return l.Writer.Write(text)
 }
 
 // Check fails the run if the server has ended.
