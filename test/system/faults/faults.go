@@ -79,15 +79,19 @@ func (s *site) inject(kind faultKind) {
 	s.awaitTraffic()
 	s.pause(0, s.run.calm)
 	victim := s.servers[s.random.IntN(len(s.servers))]
-	sends := s.receiver.Sender(victim.Sender).Sends
-	rig.Await(s, "a send by the next victim", func() bool {
-		victim.Check()
-		return s.receiver.Sender(victim.Sender).Sends > sends
-	})
+	s.awaitSend(victim)
 	s.note("%s begins (process %d)", kind.name, victim.Sender)
 	kind.strike(kind.name, victim)
 	s.note("%s is over", kind.name)
 	s.injected.add(kind.name, 1)
+}
+
+func (s *site) awaitSend(server *rig.Server) {
+	sends := s.receiver.Sender(server.Sender).Sends
+	rig.Await(s, "a send by process "+strconv.Itoa(server.Sender), func() bool {
+		server.Check()
+		return s.receiver.Sender(server.Sender).Sends > sends
+	})
 }
 
 // awaitTraffic waits until every workload has had more messages accepted and sent.

@@ -20,7 +20,7 @@ func (r *run) coverage() error {
 	for _, s := range r.open {
 		faults, workloads := []string{flapName}, []string{replayName, discardName}
 		if r.soak == 0 {
-			faults, workloads = []string{migrateKillName}, append(workloads, migrateName)
+			faults, workloads = []string{migrateKillName, upgradeName}, append(workloads, migrateName)
 			for _, kind := range s.faultKinds() {
 				faults = append(faults, kind.name)
 			}

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"log"
 	"os"
 	"path/filepath"
@@ -60,7 +61,7 @@ type run struct {
 	logs  string
 	began time.Time
 	// The binaries.
-	real, stepping, mutant string
+	real, released, stepping, mutant string
 
 	mu   sync.Mutex
 	open []*site
@@ -74,6 +75,7 @@ func (r *run) execute(s *scope) {
 	r.real = rig.Build(s)
 	if r.soak == 0 {
 		// No compiler runs beside the sites, whose leases it would make run out.
+		r.released = rig.BuildReleased(s)
 		r.stepping, r.mutant = rig.BuildStepping(s), rig.BuildMutant(s)
 	}
 	var sites sync.WaitGroup
@@ -98,7 +100,7 @@ func (r *run) execute(s *scope) {
 }
 
 func (r *run) runSite(sc *scope, name string) {
-	s := newSite(sc, r, name, name, r.real)
+	s := newSite(sc, r, name, name, cmp.Or(r.released, r.real))
 	r.mu.Lock()
 	r.open = append(r.open, s)
 	r.mu.Unlock()
@@ -106,6 +108,7 @@ func (r *run) runSite(sc *scope, name string) {
 	if r.soak > 0 {
 		s.exercise(s.soak, s.keepFlapping)
 	} else {
+		s.upgrade()
 		s.exercise(s.injectFaults, s.migrations)
 	}
 	for _, failure := range s.conclude().Failures() {

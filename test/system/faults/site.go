@@ -51,6 +51,8 @@ type site struct {
 	// config is the servers' file as it was before any reload.
 	config   string
 	editions editions
+	// released is set until the upgrade is over. It changes only while no traffic flows.
+	released bool
 
 	clockFile   string
 	clockBehind time.Duration
@@ -80,14 +82,18 @@ func newSite(sc *scope, r *run, name, kind, binary string) *site {
 	rig.Must(s, err)
 	s.Cleanup(func() { _ = s.log.Close() })
 
-	var config strings.Builder
-	rig.Must(s, template.Must(template.New("").Parse(siteConfig)).Execute(&config, struct {
-		Lease, StoreTimeout time.Duration
-		Receiver            string
-	}{lease, storeTimeout, endpoint.URL}))
-	s.config = config.String()
+	config := func(released bool) string {
+		var text strings.Builder
+		rig.Must(s, template.Must(template.New("").Parse(siteConfig)).Execute(&text, struct {
+			Lease, StoreTimeout time.Duration
+			Receiver            string
+			Released            bool
+		}{lease, storeTimeout, endpoint.URL, released}))
+		return text.String()
+	}
+	s.config, s.released = config(false), binary == r.released
 	setup := rig.Setup{
-		Config: config.String(), Log: s.log, Runs: new(atomic.Int32),
+		Config: config(s.released), Log: s.log, Runs: new(atomic.Int32),
 		Env: []string{"STORE=" + s.store(liveStore), "SOURCES=" + s.sources, rig.ClockVariable + "=" + s.clockFile},
 	}
 	s.servers = []*rig.Server{rig.NewServer(s, binary, setup)}

@@ -4,7 +4,9 @@ dlq: "${STORE}"
 lease: {{.Lease}}
 store_timeout: {{.StoreTimeout}}
 log_level: warn
+{{- if not .Released}}
 history: {for: 10s}
+{{- end}}
 retry: {max_attempts: 3, base_backoff: 10ms, max_backoff: 50ms}
 sinks:
   publish: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
