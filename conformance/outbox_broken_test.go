@@ -225,6 +225,22 @@ func entryAndHistoryFaults() []caughtFault {
 		{"keeps entries for ever", "entries/ttl", "an entry to run out", onWrite(func(w *outbox.Write) { w.TTL = 0 })},
 		{"ends paging early", "entries/since", "paging returned 1000", afterSync(func(r *outbox.SyncResult) { r.More = false })},
 		{"never says Timed", "notices/lanes", "not Timed", afterSync(func(r *outbox.SyncResult) { each(r.Notices, func(n *outbox.Notice) { n.Timed = false }) })},
+		{"takes all rows for the caller's own", "notices/own", "no notice", outboxFault{
+			sync: func(ctx context.Context, s outbox.Store, req outbox.SyncRequest) (outbox.SyncResult, error) {
+				result, err := s.Sync(ctx, req)
+				if req.Writer != "" {
+					result.Notices = nil
+				}
+				return result, err
+			},
+		}},
+		{"calls every row the first of its key", "order/first", "First is set", outboxFault{
+			put: func(ctx context.Context, s outbox.Store, req outbox.PutRequest) ([]outbox.PutResult, error) {
+				results, err := s.Put(ctx, req)
+				each(results, func(r *outbox.PutResult) { r.First = true })
+				return results, err
+			},
+		}},
 		{"drops notices in silence", "notices/many", "no notice", afterSync(func(r *outbox.SyncResult) { r.Notices = r.Notices[:min(len(r.Notices), 1000)] })},
 		{"ignores Contains", "history/search", "with Contains", outboxFault{history: func(req *outbox.HistoryRequest) { req.Contains = nil }}},
 		{"ignores Rewrite", "history/rewrite", "after Rewrite", onSettle(func(req *outbox.SettleRequest) { req.Rewrite = nil })},

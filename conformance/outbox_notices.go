@@ -20,6 +20,32 @@ func outboxNoticeCases() []outboxCase {
 			}
 		},
 	}, {
+		name: "notices/own",
+		rule: "Only what the request's Writer has put may be left out of Notices, whichever writer came first or last.",
+		run: func(f *outboxFixture) {
+			own := f.request().Key
+			putOwn := func() {
+				req := f.request(f.row(ofTenant("both")))
+				own.N++
+				req.Key = own
+				f.submit(req)
+			}
+			for _, order := range []string{"oT", "To", "oTo", "ooToo"} {
+				cursor := f.cursor()
+				var theirs []outbox.Row
+				for _, whose := range order {
+					if whose == 'o' {
+						putOwn()
+					} else {
+						theirs = f.put(f.row(ofTenant("both")), f.row(ofTenant(order)))
+					}
+				}
+				lanes, _, missed := f.noticesFor(own.Writer, cursor)
+				f.require(!missed, "Missed is set after a few rows were put")
+				f.wantLanesIn(lanes, theirs)
+			}
+		},
+	}, {
 		name: "notices/idle",
 		rule: "An empty Cursor starts from now. A watcher that has caught up is told of nothing, and has missed nothing.",
 		run: func(f *outboxFixture) {
@@ -64,9 +90,13 @@ func (f *outboxFixture) cursor() string {
 
 // notices pages through the notices, and returns each lane with its Timed.
 func (f *outboxFixture) notices(cursor string) (lanes map[outbox.Lane]bool, next string, missed bool) {
+	return f.noticesFor("", cursor)
+}
+
+func (f *outboxFixture) noticesFor(writer, cursor string) (lanes map[outbox.Lane]bool, next string, missed bool) {
 	lanes = map[outbox.Lane]bool{}
 	for since := int64(0); ; {
-		result := f.sync(outbox.SyncRequest{Since: since, Watch: true, Cursor: cursor})
+		result := f.sync(outbox.SyncRequest{Since: since, Watch: true, Cursor: cursor, Writer: writer})
 		for _, n := range result.Notices {
 			lanes[n.Lane] = lanes[n.Lane] || n.Timed
 		}

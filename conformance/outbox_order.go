@@ -28,6 +28,17 @@ func outboxOrderCases() []outboxCase {
 			f.wantRange("a key that had emptied", f.read(freshRange("", 0)), nil, again)
 		},
 	}, {
+		name: "order/first",
+		rule: "Put sets First only for a row with a key, before which no row of that key stands.",
+		run: func(f *outboxFixture) {
+			f.putOne(withKey("held"), asHold)
+			f.putOne(key)
+			results := f.submit(f.request(f.row(withKey("new")), f.row(withKey("new")), f.row(key), f.row(withKey("held"), asReplay), f.row()))
+			for i, result := range results[1:] {
+				f.require(!result.First, "First is set for row %d", i+1)
+			}
+		},
+	}, {
 		name: "order/keys-apart",
 		rule: "A key is a sink, a tenant and an OrderKey of any bytes. Two that differ do not wait for each other.",
 		run: func(f *outboxFixture) {

@@ -39,6 +39,9 @@ type PutResult struct {
 	Outcome Outcome
 	// Seq is set if the row was Stored.
 	Seq int64
+	// First may be set if the row was Stored with an OrderKey, and no row of that
+	// key stood before it. A store should: the row is then sent without a Read.
+	First bool
 }
 
 // Outcome says whether a row was stored.

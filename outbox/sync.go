@@ -39,6 +39,8 @@ type SyncRequest struct {
 	// start from now.
 	Watch  bool
 	Cursor string
+	// Writer, unless empty, is that of the caller's own Puts, which need no Notices.
+	Writer string
 }
 
 // SyncResult answers a SyncRequest, as things stand after its writes.
@@ -54,7 +56,7 @@ type SyncResult struct {
 	Version int64
 
 	// Notices has each lane to which Put has added a message since Cursor, if the
-	// message is still there. It may have others, and one lane more than once.
+	// message is still there and is not Writer's. It may have others, and one lane more than once.
 	Notices []Notice
 	Cursor  string
 	// Missed is set if the store cannot tell what was added since Cursor.

@@ -173,8 +173,12 @@ func TestOutboxLeavesNothingBehind(t *testing.T) {
 		}
 	}
 	syncOutbox(t, o, outbox.SyncRequest{})
-	if keys := keysLike(t, admin, outboxKey+"*"); !slices.Equal(keys, []string{outboxKey + "meta"}) {
+	if keys := keysLike(t, admin, outboxKey+"*"); !slices.Equal(keys, []string{outboxKey + "headers", outboxKey + "ids", outboxKey + "index", outboxKey + "meta"}) {
 		t.Errorf("the keys left are %q", keys)
+	}
+	left := slices.Concat(admin.HVals(ctx, outboxKey+"headers").Val(), admin.HVals(ctx, outboxKey+"ids").Val(), admin.ZRange(ctx, outboxKey+"index", 0, -1).Val())
+	if !slices.Equal(left, slices.Repeat([]string{strings.Repeat("-", 100)}, 3)) {
+		t.Errorf("the values left are %q, and not only the three that are always there", left)
 	}
 
 	changes, replies := counter(t, admin, "rdb_changes_since_last_save"), counter(t, admin, "total_writes_processed")

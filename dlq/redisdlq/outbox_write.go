@@ -28,10 +28,18 @@ func (c *conn) argument(ctx context.Context, b []byte) any {
 	return b
 }
 
+// The flags that lua/outbox/put.lua takes for a row, and the digit that it answers besides an Outcome.
+const (
+	forcedRow     = 1
+	rowWithExtras = 2
+	firstOfKey    = '4'
+)
+
 // Put implements [outbox.Store].
 func (o *outboxStore) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.PutResult, error) {
 	const doing = "adding to the outbox"
-	forced, rows := make([]byte, len(req.Rows)), make([]any, 0, 4*len(req.Rows))
+	flags, rows := make([]byte, len(req.Rows)), make([]any, 0, 2*len(req.Rows))
+	var extras []any
 	headers := make([]byte, 0, 96*len(req.Rows))
 	for i := range req.Rows {
 		row := &req.Rows[i]
@@ -42,23 +50,26 @@ func (o *outboxStore) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.
 		if len(data) > maxValueBytes {
 			return nil, o.failed(ctx, doing, errcode.InvalidArgument.Errorf("a message of %d bytes is more than the %d that Redis takes; send a smaller one", len(data), maxValueBytes))
 		}
-		if forced[i] = '0'; row.Force {
-			forced[i] = '1'
+		if row.Force {
+			flags[i] = forcedRow
 		}
 		if row.UniqueUntil != 0 {
 			unique = appendNumber(slices.Clone(row.Unique[:]), row.UniqueUntil)
 		}
+		if row.UniqueUntil != 0 || len(row.Note) > 0 {
+			flags[i], extras = flags[i]|rowWithExtras, append(extras, o.conn.argument(ctx, row.Note), unique)
+		}
 		start := len(headers)
 		headers = appendHeader(headers, &row.Row, len(data))
-		rows = append(rows, headers[start:], o.conn.argument(ctx, data), o.conn.argument(ctx, row.Note), unique)
+		rows = append(rows, headers[start:], o.conn.argument(ctx, data))
 	}
 	put := func(script *script, onlyRepeat bool, rows []any) (any, error) {
 		line := append(script.head(o.keys, 8+len(rows)), req.Key.Writer, fmt.Sprintf("%019d", req.Key.N), onlyRepeat,
-			int64(req.Now), req.Room.Sink, req.Room.Crowded, req.Room.Tenant, forced)
+			int64(req.Now), req.Room.Sink, req.Room.Crowded, req.Room.Tenant, flags)
 		return o.write(ctx, script.callWith(ctx, append(line, rows...)))
 	}
 
-	reply, err := put(o.scripts.put, false, rows)
+	reply, err := put(o.scripts.put, false, append(rows, extras...))
 	if full := err; full != nil && redis.IsOOMError(full) {
 		// The first try of a repeated Put may be what filled the server.
 		if reply, err = put(o.scripts.putAlways, true, nil); err == nil && text(reply) == "" {
@@ -71,7 +82,10 @@ func (o *outboxStore) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.
 	first, outcomes := numberAt(text(reply)), text(reply)[8:]
 	results := make([]outbox.PutResult, len(outcomes))
 	for i := range results {
-		if results[i].Outcome = outbox.Outcome(outcomes[i] - '0'); results[i].Outcome == outbox.Stored {
+		if results[i].First = outcomes[i] == firstOfKey; !results[i].First {
+			results[i].Outcome = outbox.Outcome(outcomes[i] - '0')
+		}
+		if results[i].Outcome == outbox.Stored {
 			results[i].Seq = first + int64(i)
 		}
 	}
@@ -133,7 +147,7 @@ func (o *outboxStore) settleCall(ctx context.Context, script *script, req *outbo
 
 // Sync implements [outbox.Store]. It waits for replicas if it is given writes.
 func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.SyncResult, error) {
-	line := append(o.scripts.sync.head(o.keys, 3+4*len(req.Writes)), req.Since, req.Watch, req.Cursor)
+	line := append(o.scripts.sync.head(o.keys, 4+4*len(req.Writes)), req.Since, req.Watch, req.Cursor, req.Writer)
 	for _, w := range req.Writes {
 		line = append(line, w.Name, o.conn.argument(ctx, w.Value), w.Version, w.TTL.Microseconds())
 	}

@@ -76,6 +76,8 @@ type Engine struct {
 	// sends and memory are the process's bounds on sends in flight, and on the
 	// bytes of the messages in hand.
 	sends, memory bound
+	// changes counts the times that a sender has learned that rows may have changed beneath it.
+	changes atomic.Int64
 	// suspectTurn is held while a message that may have killed a process is sent.
 	suspectTurn chan struct{}
 

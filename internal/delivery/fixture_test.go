@@ -174,8 +174,12 @@ type watchedOutbox struct {
 	rowsRead, rowsChanged atomic.Int64
 	// dead fails every call, noRemovals those that remove, and noNotes those that write a note.
 	dead, noRemovals, noNotes atomic.Bool
+	// noNotices leaves them out, as a store may for the process's own rows.
+	noNotices atomic.Bool
 	// lag delays each Sync that writes nothing.
 	lag time.Duration
+	// afterPut, if set, runs between a Put and its answer.
+	afterPut func() error
 	*storeClock
 }
 
@@ -197,6 +201,9 @@ func (o *watchedOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbo
 		work.Sleep(ctx, o.lag)
 	}
 	result, err := o.Store.Sync(ctx, req)
+	if o.noNotices.Load() && req.Writer != "" {
+		result.Notices = nil
+	}
 	result.Now = result.Now.Add(-time.Duration(o.behind.Load()))
 	for i := range result.Entries {
 		if e := &result.Entries[i]; e.TTL != 0 && e.Version <= o.versionAtStep.Load() {
@@ -204,6 +211,14 @@ func (o *watchedOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbo
 		}
 	}
 	return result, err
+}
+
+func (o *watchedOutbox) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.PutResult, error) {
+	results, err := o.Store.Put(ctx, req)
+	if err == nil && o.afterPut != nil {
+		err = o.afterPut()
+	}
+	return results, err
 }
 
 func (o *watchedOutbox) Read(ctx context.Context, req outbox.ReadRequest) ([]outbox.RangeResult, error) {

@@ -52,7 +52,14 @@ func (s *sender) hold(j *job) {
 	j.size = int64(len(j.Data) + len(j.Note) + jobOverhead)
 	j.tenant.bytes += j.size
 	s.e.memory.add(j.size, j.tenant.sick)
-	s.inHand[j.Seq] = j
+	s.inHand[j.Seq], s.newestHeld = j, max(s.newestHeld, j.Seq)
+}
+
+// makeReady takes a job in hand, to wait for its tenant's turn.
+func (s *sender) makeReady(j *job) {
+	s.hold(j)
+	j.tenant.ready.push(j)
+	s.buffered++
 }
 
 func (s *sender) letGo(j *job) {

@@ -29,14 +29,24 @@ func (s *sender) rowsAdded(notices []outbox.Notice) {
 			continue
 		}
 		t := s.tenant(n.Tenant, now)
-		t.queues[queueIndex(n.Part, false)].next = 0 // new rows come after all that have been read
-		if n.Timed {
-			s.expect(t, n.Part, outbox.Position{Due: 1})
-		}
-		s.newest = t
+		s.noticed(t, n.Part, n.Timed)
 		s.review(t, now)
 	}
 	s.dispatch(now)
+}
+
+// noticed has the new rows of a lane read. They come after all that have been.
+func (s *sender) noticed(t *tenant, part uint8, timed bool) {
+	q := &t.queues[queueIndex(part, false)]
+	if q.next == never && !t.reading {
+		// Rows that were taken with no read have not moved the cursor, and on
+		// Postgres a read walks over those that have since been removed.
+		q.after.Seq = max(q.after.Seq, s.noticedUpTo.Load())
+	}
+	if q.next = 0; timed {
+		s.expect(t, part, outbox.Position{Due: 1})
+	}
+	s.newest = t
 }
 
 // pauseChanged takes what the mirror now says of a pause, of one tenant or else of all.
@@ -77,6 +87,7 @@ func (s *sender) rowsChanged(c change) {
 		return
 	}
 	s.changes++
+	s.e.changes.Add(1)
 	for _, name := range c.Tenants {
 		t := s.tenant(name, now)
 		for _, j := range t.active {
@@ -117,6 +128,7 @@ func (s *sender) readAnew() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.e.Now()
+	s.e.changes.Add(1)
 	for _, t := range s.tenants {
 		s.readAgain(t, now)
 	}

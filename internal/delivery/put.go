@@ -122,6 +122,8 @@ type putter struct {
 	parts    partChooser
 	// smallUntil is until when small calls are expected, in nanoseconds since the clock started.
 	smallUntil atomic.Int64
+	// unsureUntil is, in the same way, until when a Put that failed may take effect.
+	unsureUntil atomic.Int64
 
 	// The rest belongs to the flush that is running.
 	key  outbox.Key
@@ -163,6 +165,7 @@ func (p *putter) share(rows int) int {
 
 // Put stores rows, in order. It returns a result for each up to the first that
 // the store did not answer for, and then an error. Concurrent calls share writes.
+// It keeps the Data of rows that are not forced.
 func (e *Engine) Put(ctx context.Context, rows []outbox.NewRow) (results []outbox.PutResult, err error) {
 	if e.Outbox == nil {
 		return nil, errNoOutbox
@@ -289,6 +292,7 @@ func (p *putter) write(ctx context.Context, rows []outbox.NewRow) (results []out
 		p.room = &outbox.Room{Sink: stats.Capacity, Crowded: stats.Capacity - stats.Capacity/10, Tenant: (stats.Capacity + 99) / 100}
 	}
 	p.key.N++
+	changes := p.e.changes.Load()
 	req := outbox.PutRequest{Key: p.key, Rows: rows, Room: *p.room, Now: p.e.Now()}
 	call := func(ctx context.Context) (err error) {
 		results, err = p.e.Outbox.Put(ctx, req)
@@ -300,10 +304,13 @@ func (p *putter) write(ctx context.Context, rows []outbox.NewRow) (results []out
 	if err == nil && len(results) != len(rows) {
 		err = fmt.Errorf("storing messages: the store returned %d results for %d rows", len(results), len(rows))
 	}
-	if err == nil {
+	if err != nil {
+		p.unsureUntil.Store(int64(time.Since(p.e.clock.start) + outbox.KeyLifetime))
 		p.e.notify(noticesOf(rows))
+		return nil, err
 	}
-	return results, err
+	p.e.tellOfPut(ownPut{rows, results, changes})
+	return results, nil
 }
 
 func noticesOf(rows []outbox.NewRow) (notices []outbox.Notice) {

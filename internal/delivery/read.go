@@ -233,9 +233,7 @@ func (s *sender) takeRows(t *tenant, ranges []outbox.Range, results []outbox.Ran
 				}
 			case s.inHand[row.Seq] == nil && s.owns(t, r.Part):
 				jobs[k] = job{Row: row, tenant: t}
-				s.hold(&jobs[k])
-				t.ready.push(&jobs[k])
-				s.buffered++
+				s.makeReady(&jobs[k])
 			}
 		}
 	}

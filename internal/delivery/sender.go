@@ -38,6 +38,8 @@ type sender struct {
 	stopped atomic.Bool
 	// slices is a copy of the share's, for readers that do not take the lock.
 	slices atomic.Uint64
+	// newestPut is the Seq of this process's last row. The sender has had notice of all rows up to noticedUpTo.
+	newestPut, noticedUpTo atomic.Int64
 	// writingLeases belongs to the engine's leases.
 	writingLeases bool
 
@@ -63,8 +65,10 @@ type sender struct {
 	// newest is the tenant that last had a new message.
 	newest *tenant
 
-	inHand   map[int64]*job
-	keysSent map[tenantKey]bool
+	inHand map[int64]*job
+	// newestHeld is the highest Seq that has been in hand. A row above it has not been sent.
+	newestHeld int64
+	keysSent   map[tenantKey]bool
 	// buffered counts the jobs that are ready, sending those that take up a window,
 	// and unheeded those that could still undo someone's change.
 	buffered, sending, unheeded int

@@ -42,6 +42,9 @@ func (s *sender) adopt(l lease, handed map[int64]bool, measure bool) usage {
 	l.usage = s.share.usage
 	s.share.lease, s.share.handed = l, handed
 	s.slices.Store(uint64(l.Slices))
+	if before != l.Slices {
+		s.e.changes.Add(1)
+	}
 	if before&^l.Slices != 0 {
 		for _, t := range s.tenants {
 			s.forgetUnowned(t)

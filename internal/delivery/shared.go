@@ -231,6 +231,8 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 	for i, w := range writes {
 		req.Writes[i] = w.Write
 	}
+	req.Writer = s.e.puts.toldWriter()
+	watching := s.e.beginWatching()
 	var news outbox.SyncResult
 	// A short limit leaves time to try another connection before the lease runs out.
 	limited := store{s.e.Outbox, min(s.e.StoreTimeout, max(s.e.LeaseTTL/2, time.Second))}
@@ -251,8 +253,13 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 	if !s.heard.IsZero() && ended.Sub(s.heard) > s.e.LeaseTTL/2 {
 		s.steadySince = ended
 	}
-	s.heard, s.cursor = began, news.Cursor
+	s.heard = began
 	s.notify(news)
+	if req.Cursor == "" || req.Writer == "" || s.e.puts.toldWriter() != "" { // or a Put has failed meanwhile
+		if s.cursor = news.Cursor; !news.More {
+			watching.end()
+		}
+	}
 	if stepped || news.Version < s.since {
 		s.beginAnew()
 		return news.Written, true, nil

@@ -84,7 +84,7 @@ func (p *put) apply(tx *txn) ([]outbox.PutResult, error) {
 	}
 	for i := range p.Rows {
 		if results[i].Outcome == outbox.Stored {
-			results[i].Seq = tx.add(&p.Rows[i])
+			results[i].Seq, results[i].First = tx.add(&p.Rows[i])
 		}
 	}
 	tx.forgetUniques(p.Now, 2*len(p.Rows)+16)
@@ -154,8 +154,8 @@ func (c *roomCheck) stored(l outbox.Lane) (total int64) {
 	return total
 }
 
-// add stores a row whose Data and Note are encoded, and returns its Seq.
-func (tx *txn) add(n *outbox.NewRow) int64 {
+// add stores a row whose Data and Note are encoded.
+func (tx *txn) add(n *outbox.NewRow) (seq int64, first bool) {
 	tx.state.lastSeq++
 	r := row{Row: n.Row, putTimed: n.Due != 0, hasNote: len(n.Note) > 0}
 	r.Seq, r.Behind = tx.state.lastSeq, false
@@ -172,5 +172,5 @@ func (tx *txn) add(n *outbox.NewRow) int64 {
 	if n.UniqueUntil != 0 {
 		tx.rememberUnique(n.Unique, n.UniqueUntil)
 	}
-	return r.Seq
+	return r.Seq, r.OrderKey != "" && !r.Behind
 }

@@ -15,6 +15,9 @@ type lastPut struct {
 	results []outbox.PutResult
 }
 
+// firstOfKey is added to a stored outcome for PutResult.First.
+const firstOfKey = 0x80
+
 func (tx *txn) lastPut(writer string) (p lastPut, known bool) {
 	if writer == "" {
 		return p, false
@@ -29,7 +32,8 @@ func decodeLastPut(value []byte) (p lastPut, ok bool) {
 	seq := d.Int()
 	p.results = make([]outbox.PutResult, len(d.Rest))
 	for i := len(d.Rest) - 1; i >= 0; i-- {
-		if p.results[i].Outcome = outbox.Outcome(d.Rest[i]); p.results[i].Outcome == outbox.Stored {
+		p.results[i].First = d.Rest[i]&firstOfKey != 0
+		if p.results[i].Outcome = outbox.Outcome(d.Rest[i] &^ firstOfKey); p.results[i].Outcome == outbox.Stored {
 			p.results[i].Seq = seq
 			seq--
 		}
@@ -47,7 +51,9 @@ func (tx *txn) rememberPut(key outbox.Key, results []outbox.PutResult) {
 	}
 	e := make(kv.Encoder, 0, 32+len(results)).Int(int64(now)).Int(key.N).Int(tx.state.lastSeq)
 	for _, result := range results {
-		e = append(e, byte(result.Outcome))
+		if e = append(e, byte(result.Outcome)); result.First {
+			e[len(e)-1] |= firstOfKey
+		}
 	}
 	tx.Put(writersTable, []byte(key.Writer), e.Finish())
 }

@@ -69,6 +69,9 @@ func (c *putCall) apply(m *model) error {
 		}
 		row.Seq, m.lastSeq = result.Seq, result.Seq
 		m.rows = append(m.rows, row.Row)
+		if result.First && (row.OrderKey == "" || m.behind(row.Row)) {
+			return fmt.Errorf("row %d is said to be the first of its key", i)
+		}
 		if row.UniqueUntil != 0 {
 			m.uniques[row.Unique] = row.UniqueUntil
 		}

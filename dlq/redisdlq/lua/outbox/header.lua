@@ -1,22 +1,19 @@
 -- Reads a row's header. outbox_row.go writes it.
-local HOLD, NOT_DUE, NO_KEY = 0, '\0\0\0\0\0\0\0\0', '\0\0'
+local HOLD, NOT_DUE = 0, '\0\0\0\0\0\0\0\0'
 
 local function rank_of(header) return byte(header, 1) end
 local function is_behind(header) return byte(header, 2) == 1 end
 local function due_of(header) return number_of(header, 4) end
 local function size_of(header) return (decode('>I4', header, 28)) end
 
--- Returns the sink, the tenant and part, and the order key, each as it is
--- written in the index.
-local function address_of(header)
-  local sink, lane, rest = decode('>Bc0Hc0', header, 32)
-  return sink, lane, sub(header, rest)
-end
+-- Returns the sink, and the tenant and part, each as it is written in the index;
+-- and then the position of the order key.
+local function address_of(header) return decode('>Bc0Hc0', header, 32) end
 
 -- Returns the start of the members of the row's key, or false if it has none.
 local function key_of(header)
-  local sink, lane, key = address_of(header)
-  return key ~= NO_KEY and 'k' .. sink .. lane .. key
+  local sink, lane, key_at = address_of(header)
+  return #header > key_at + 1 and 'k' .. sink .. lane .. sub(header, key_at)
 end
 
 -- Returns the first member that starts with prefix, if any. What follows a

@@ -4,7 +4,6 @@
 -- Returns the row's field in ids, and then its five possible members of index.
 -- Each is false or nil where it has none.
 local function places(seq, header)
-  if not header then return end
   local rank, behind, shared, due, id, sink, lane, rest = decode('>BBBc8c8xxxxxxxxxxxxBc0Hc0', header)
   local in_key = #header > rest + 1 and 'k' .. sink .. lane .. sub(header, rest) .. sub(header, 1, 1) .. seq
   if rank == HOLD then return false, 'h' .. sink .. seq, in_key end
@@ -38,8 +37,9 @@ end
 
 -- Replaces a row's header. Either may be nil. A row may change once between flushes.
 local function change(seq, old, new)
-  local id, a, b, c, d, e = places(seq, old)
-  local ID, A, B, C, D, E = places(seq, new)
+  local id, a, b, c, d, e, ID, A, B, C, D, E
+  if old then id, a, b, c, d, e = places(seq, old) end
+  if new then ID, A, B, C, D, E = places(seq, new) end
   if a ~= A then move(a, A) end
   if (b or B) and b ~= B then move(b, B) end
   if c ~= C then move(c, C) end

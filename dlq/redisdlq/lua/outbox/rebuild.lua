@@ -15,6 +15,11 @@ if saved_sizes ~= actual then
     call('HDEL', meta, 'history_bytes')
   end
   call('UNLINK', index, ids, notices, versions, expiries)
+  -- Redis keeps a key that is small, and has no long value, as a list that each command goes through.
+  local ballast = string.rep('-', 100)
+  call('HSET', headers, '', ballast)
+  call('HSET', ids, '', ballast)
+  call('ZADD', index, '0', ballast)
   call('HSET', meta, 'format', FORMAT, 'generation', digits(now))
   rebuilding = '1 0'
 end
@@ -25,6 +30,7 @@ end
 
 local stages = {
   {headers, function(seq, header)
+    if seq == '' then return end
     change(seq, nil, header)
     at_least('seq', number_of(seq))
   end},

@@ -27,11 +27,11 @@ for i, header in ipairs(bulk('HMGET', headers, seqs)) do
   else
     due, note, a = ARGV[a], ARGV[a + 1], a + 2
   end
-  local sink, lane, key
-  if header then sink, lane, key = address_of(header) end
+  local sink, lane, key_at
+  if header then sink, lane, key_at = address_of(header) end
   results[i] = sink == own_sink and '1' or '0'
   if sink == own_sink then
-    key = key ~= NO_KEY and 'k' .. sink .. lane .. key
+    local key = #header > key_at + 1 and 'k' .. sink .. lane .. sub(header, key_at)
     if action == REMOVE then
       change(seq, header, nil)
       old_bodies[#old_bodies + 1], old_notes[#old_notes + 1] = seq, seq

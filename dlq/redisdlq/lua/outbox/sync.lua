@@ -3,6 +3,7 @@
 -- ARGV[1] the version that the entries must be above
 -- ARGV[2] '1' for notices
 -- ARGV[3] the cursor, "<generation> <seq>", or ''
+-- ARGV[4] the writer whose rows need no notices, or ''
 -- then, for each write: the name, the value, the version expected or -1, and the
 -- microseconds that it lasts or 0
 --
@@ -11,7 +12,8 @@
 -- An entry is {name, version, microseconds left, value}.
 local PAGE, PAGE_BYTES = 1000, 8 * 2 ^ 20
 local now = microseconds()
-local version, seq, lag, generation = unpack(call('HMGET', meta, 'version', 'seq', 'lag', 'generation'))
+local version, seq, lag, generation, writer, alone_after =
+  unpack(call('HMGET', meta, 'version', 'seq', 'lag', 'generation', 'writer', 'alone_after'))
 version, seq = tonumber(version or 0), tonumber(seq or 0)
 local changed = sweep(now, now - (lag or 0))
 
@@ -25,7 +27,7 @@ local function live(name)
 end
 
 local written = {}
-for a = 4, #ARGV, 4 do
+for a = 5, #ARGV, 4 do
   local name, expected, ttl, new_version = ARGV[a], tonumber(ARGV[a + 2]), tonumber(ARGV[a + 3]), 0
   if expected == -1 or expected == live(name) then
     version, changed = version + 1, true
@@ -59,7 +61,8 @@ if ARGV[2] == '1' then
   local its_generation, its_seq = string.match(ARGV[3], '^(%d+) (%d+)$')
   its_seq = tonumber(its_seq)
   missed = ARGV[3] ~= '' and (its_generation ~= generation or its_seq > seq or its_seq < tonumber(call('HGET', meta, 'dropped') or 0))
-  if its_seq and not missed and its_seq < seq then
+  -- The last writer has put every row after alone_after.
+  if its_seq and not missed and its_seq < seq and (ARGV[4] == '' or ARGV[4] ~= writer or its_seq < tonumber(alone_after)) then
     local newer = call('ZRANGEBYSCORE', notices, '(' .. digits(its_seq), '+inf', 'WITHSCORES', 'LIMIT', '0', 4 * PAGE)
     for i = 1, #newer, 2 do lanes[#lanes + 1] = newer[i] end
     if #lanes == 4 * PAGE then seq, more = tonumber(newer[#newer]), true end
