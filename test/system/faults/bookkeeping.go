@@ -79,6 +79,8 @@ func (b *bookkeeping) countRedis(ctx context.Context, node *redis.Client) error 
 			b.history += int(size)
 		case slices.Contains([]string{"meta", "writers", "notices", "entries", "versions", "expiries"}, outboxKey):
 			b.shared += int(size)
+		case slices.Contains([]string{"headers", "ids", "index"}, outboxKey):
+			b.addRows(key, int(size)-1) // each always has one value that is no row's
 		case kind == "none", kind == "list" && key == "list":
 		case kind == "stream":
 			// A consumer group has a name for each worker.
