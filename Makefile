@@ -4,6 +4,7 @@ VERSION ?= $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || \
 	echo "v0.0.0-$$(git rev-list --count HEAD 2>/dev/null || echo 0)-g$$(git rev-parse --short HEAD 2>/dev/null || echo 0)")
 TARGETS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 FUZZTIME ?= 30s
+SERVERS ?= redis valkey postgres
 
 # The modules that hold code; the others only pin a tool.
 MODULES := . test/system $(dir $(wildcard bench/go.mod tools/generate/go.mod))
@@ -20,9 +21,8 @@ servers:
 test: servers
 	CGO_ENABLED=1 go -C test/system test -race -timeout 10m work
 
-test-containers: servers
-	PARSEC_TEST_SERVERS=container go test -count 1 -timeout 10m -run '^Test(Conformance|SharedServersAnswer)$$' \
-		./test/testserver ./dlq/redisdlq ./dlq/pgdlq
+test-containers:
+	scripts/test-containers.sh $(SERVERS)
 
 lint: bin/golangci-lint bin/actionlint
 	for module in $(MODULES); do (cd $$module && "$(CURDIR)/bin/golangci-lint" run ./...) || exit; done

@@ -18,7 +18,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [test, lint, vulncheck]
+        target:
+          - test
+          - lint
+          - vulncheck
+          # On the official images: redis:8, valkey/valkey:8 and postgres:17.
+          - test-containers SERVERS=redis
+          - test-containers SERVERS=valkey
+          - test-containers SERVERS=postgres
     steps:
       - uses: actions/checkout@v4
         with:

@@ -5,6 +5,10 @@ FROM parsec-test-base AS redis
 USER redis
 CMD ["redis-server", "--protected-mode", "no", "--save", ""]
 
+FROM parsec-test-base AS valkey
+USER valkey
+CMD ["valkey-server", "--protected-mode", "no", "--save", ""]
+
 FROM parsec-test-base AS postgres
 ENV PGDATA=/var/lib/postgresql/data
 RUN install -d -o postgres -m 700 "$PGDATA"

@@ -33,7 +33,6 @@ func query(t *testing.T, s *Server, sql string) string {
 	return string(results[len(results)-1].Rows[0][0])
 }
 
-// `make test-containers` runs this with the container way forced.
 func TestSharedServersAnswer(t *testing.T) {
 	t.Parallel()
 	rds, pg := Redis(t), Postgres(t)
