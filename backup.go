@@ -24,8 +24,8 @@ type BackupContents struct {
 	Receipts int64 `json:"receipts"`
 }
 
-// Backup writes the dead letters, outbox, pauses and history to w, credentials
-// and all. Sending goes on meanwhile, so a message that moves between the outbox
+// Backup writes the dead letters, outbox, pauses, unique ids and history to w,
+// credentials and all. Sending goes on meanwhile, so a message that moves between the outbox
 // and the DLQ may be written twice. After an error, Restore refuses what was written.
 func (p *Parsec) Backup(ctx context.Context, w io.Writer, opts BackupOptions) (BackupContents, error) {
 	var contents transfer.Contents

@@ -22,6 +22,7 @@ func withEnd(lines string) string {
 }
 
 const backupOfFormat1 = `{"parsec":"backup","format":1,"id":"A"}
+{"parsec":"unique","digest":"AAECAwQFBgcICQoLDA0ODw==","until":"2200-01-01T00:00:00Z"}
 {"parsec":"progress","replay":true,"since":"2027-01-01T00:00:01Z","throttled":2,"deaths":1}
 {"sink":"a","at":"2027-01-01","state":"waiting","order_key":"k","message_id":"m","attempts":1,"next_attempt_at":"2027-01-02"}
 {"sink":"a","state":"waiting","damaged":true,"raw_base64":"AQ=="}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/memdlq"
+	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -73,6 +75,109 @@ func TestAnUnfinishedRestoreTakesNoOtherBackup(t *testing.T) {
 		equal(t, "restored", withoutIDs(t, to), withoutIDs(t, from))
 		equal(t, "audit", strings.Join(audited, ", "), "restore error, restore error, restore error, migrate error, restore done, backup done")
 	})
+}
+
+func TestCopiesInTwoProcessesWriteOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		from := sourceOfEveryKind(t)
+		for name, copyTo := range copiers(t, from) {
+			store := must(memdlq.New())
+			first, second := open(t, parsec.Options{DLQ: store, NoWorkers: true}), open(t, parsec.Options{DLQ: store, NoWorkers: true})
+			err := copyTo(t.Context(), first, func() {
+				time.Sleep(time.Minute) // which takes several renewals of the lease
+				refused(t, copyTo(t.Context(), second, func() {}), parsec.ErrDLQBusy, "is running")
+			})
+			equal(t, name+": error", err, nil)
+			equal(t, name, withoutIDs(t, second), withoutIDs(t, from))
+		}
+	})
+}
+
+// outboxWith is storage whose outbox asks a function before each Sync and Uniques.
+type outboxWith struct {
+	outbox.Store
+	before func(method string) error
+}
+
+func (o outboxWith) Outbox(context.Context) (outbox.Store, error) { return o, nil }
+
+func (o outboxWith) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.SyncResult, error) {
+	if err := o.before("Sync"); err != nil {
+		return outbox.SyncResult{}, err
+	}
+	return o.Store.Sync(ctx, req)
+}
+
+func (o outboxWith) Uniques(ctx context.Context, req outbox.UniquesRequest) ([]outbox.Unique, string, error) {
+	if err := o.before("Uniques"); err != nil {
+		return nil, "", err
+	}
+	return o.Store.Uniques(ctx, req)
+}
+
+func TestACopyThatCannotRenewItsLeaseStopsAndAnotherTakesOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		from := sourceOfEveryKind(t)
+		for name, copyTo := range copiers(t, from) {
+			var cutOff atomic.Bool
+			store := must(memdlq.New())
+			first := open(t, parsec.Options{DLQ: store, NoWorkers: true, Outbox: outboxWith{must(store.Outbox(t.Context())), func(string) error {
+				if cutOff.Load() {
+					return errDown
+				}
+				return nil
+			}}})
+			second := open(t, parsec.Options{DLQ: store, NoWorkers: true})
+			refused(t, copyTo(t.Context(), first, func() {
+				if !cutOff.Swap(true) {
+					equal(t, name+": the second's error", copyTo(t.Context(), second, func() {}), nil)
+				}
+			}), parsec.ErrSinkUnavailable, "run this one again")
+			equal(t, name, withoutIDs(t, second), withoutIDs(t, from))
+		}
+	})
+}
+
+func TestACopyDropsTheRepeatsThatItsSourceWould(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unique := guarded(parsec.SinkOptions{UniqueFor: time.Hour})
+		from, messages := open(t, unique, newReceiver("orders", nil)), make([]sink.Message, 1100)
+		for i := range messages {
+			messages[i].ID = fmt.Sprint("delivered-", i)
+		}
+		must(from.EnqueueMany(t.Context(), "orders", messages))
+		time.Sleep(20 * time.Minute)
+		copies := map[*parsec.Parsec]*receiver{}
+		for name, copyTo := range copiers(t, from) {
+			r := newReceiver("orders", nil)
+			to := open(t, unique, r)
+			equal(t, name+": error", copyTo(t.Context(), to, func() {}), nil)
+			copies[to] = r
+		}
+		for _, want := range []int{0, len(messages)} { // within the first hour, and past it
+			for to := range copies {
+				must(to.EnqueueMany(t.Context(), "orders", messages))
+			}
+			time.Sleep(41 * time.Minute)
+			for _, r := range copies {
+				equal(t, "sent by a copy", r.attempts(), want)
+			}
+		}
+	})
+}
+
+func TestABackupNeverHasAnIDWithoutItsMessage(t *testing.T) {
+	store, opts := must(memdlq.New()), guarded(parsec.SinkOptions{UniqueFor: time.Hour})
+	opts.DLQ, opts.NoWorkers = store, true
+	sender := open(t, opts, newReceiver("orders", nil))
+	backup := backupOf(t, open(t, parsec.Options{DLQ: store, NoWorkers: true, Outbox: outboxWith{must(store.Outbox(t.Context())), func(method string) (err error) {
+		if method == "Uniques" {
+			_, err = sender.Enqueue(t.Context(), "orders", sink.Message{ID: "late"})
+		}
+		return err
+	}}}))
+	equal(t, "ids", strings.Count(backup, `"parsec":"unique"`), 1)
+	equal(t, "messages", strings.Count(backup, `"message_id":"late"`), 1)
 }
 
 // watchedStore calls a function before each Scan that reads dead letters in order.

@@ -5,7 +5,6 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/delivery"
-	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/transfer"
 )
 
@@ -15,8 +14,8 @@ type Migrated struct {
 	Outbox dlq.Copied `json:"outbox"`
 }
 
-// MigrateFrom copies the dead letters, outbox, pauses and history of source,
-// which is left as it is. Run again, it skips what is already here. Open the
+// MigrateFrom copies the dead letters, outbox, pauses, unique ids and history of
+// source, which is left as it is. Run again, it skips what is already here. Open the
 // source with NoWorkers, or each side may deliver its own copy of a message.
 //
 // Once it has begun to write to the outbox, nothing is sent from here until a
@@ -41,7 +40,7 @@ func (p *Parsec) store() transfer.Store { return transfer.Store{DLQ: p.dlq, Engi
 // filling runs a migration or a restore. Two at once would each write every message.
 func (p *Parsec) filling(ctx context.Context, fill func(context.Context) error) error {
 	if !p.fills.TryLock() {
-		return errcode.Busy.Errorf("another restore or migration is running; wait for it to end")
+		return delivery.ErrFilling
 	}
 	defer p.fills.Unlock()
 	return p.copying(ctx, fill)

@@ -65,6 +65,6 @@ type outboxCase struct {
 func allOutboxCases() []outboxCase {
 	return slices.Concat(
 		outboxPutCases(), outboxReadCases(), outboxSettleCases(), outboxOrderCases(), outboxScanCases(),
-		outboxCountCases(), outboxEntryCases(), outboxNoticeCases(), outboxHistoryCases(), outboxLifecycleCases(), outboxRaceCases(),
+		outboxCountCases(), outboxEntryCases(), outboxNoticeCases(), outboxHistoryCases(), outboxUniquesCases(), outboxLifecycleCases(), outboxRaceCases(),
 	)
 }

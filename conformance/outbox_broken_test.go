@@ -23,6 +23,7 @@ type outboxFault struct {
 	scan    func(*outbox.ScanRequest)
 	lanes   func(*outbox.LanesRequest)
 	history func(*outbox.HistoryRequest)
+	uniques func(*outbox.UniquesRequest)
 	stat    func(*outbox.Stats)
 	close   func(outbox.Store) error
 }
@@ -88,6 +89,11 @@ func (s brokenOutbox) Lanes(ctx context.Context, req outbox.LanesRequest) ([]out
 
 func (s brokenOutbox) History(ctx context.Context, req outbox.HistoryRequest) ([]outbox.Receipts, bool, error) {
 	return s.Store.History(ctx, altered(req, s.history))
+}
+
+func (s brokenOutbox) Uniques(ctx context.Context, req outbox.UniquesRequest) ([]outbox.Unique, string, error) {
+	req.Add = slices.Clone(req.Add)
+	return s.Store.Uniques(ctx, altered(req, s.uniques))
 }
 
 func (s brokenOutbox) Stat(ctx context.Context) (outbox.Stats, error) {
@@ -244,6 +250,20 @@ func entryAndHistoryFaults() []caughtFault {
 		{"drops notices in silence", "notices/many", "no notice", afterSync(func(r *outbox.SyncResult) { r.Notices = r.Notices[:min(len(r.Notices), 1000)] })},
 		{"ignores Contains", "history/search", "with Contains", outboxFault{history: func(req *outbox.HistoryRequest) { req.Contains = nil }}},
 		{"ignores Rewrite", "history/rewrite", "after Rewrite", onSettle(func(req *outbox.SettleRequest) { req.Rewrite = nil })},
+		{"ignores Was", "history/rewrite", "from other Keys", outboxFault{
+			settle: func(ctx context.Context, s outbox.Store, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+				each(req.Rewrite, func(r *outbox.Rewrite) {
+					if now, _, _ := s.History(ctx, outbox.HistoryRequest{Before: r.ID + 1, Limit: 1}); len(now) > 0 {
+						r.Was = now[0].Keys
+					}
+				})
+				return s.Settle(ctx, req)
+			},
+		}},
+		{"adds no unique ids", "uniques/add", "just before", outboxFault{uniques: func(req *outbox.UniquesRequest) { req.Add = nil }}},
+		{"rounds the times of unique ids", "uniques/pages", "with the times", outboxFault{uniques: func(req *outbox.UniquesRequest) {
+			each(req.Add, func(u *outbox.Unique) { u.Until &^= 1 })
+		}}},
 		{"ignores Keep", "history/keep-bytes", "a byte over", onSettle(func(req *outbox.SettleRequest) { req.Keep = nil })},
 		{"adds receipts apart", "history/once", "after a repeat", outboxFault{
 			settle: func(ctx context.Context, s outbox.Store, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {

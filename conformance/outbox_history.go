@@ -63,20 +63,20 @@ func outboxHistoryCases() []outboxCase {
 		},
 	}, {
 		name: "history/rewrite",
-		rule: "Rewrite replaces a batch's Keys and Data, or removes one that is given no Data. It ignores batches that are gone.",
+		rule: "Rewrite replaces a batch's Keys and Data, or removes one that is given no Data. It ignores batches that are gone, or whose Keys are not Was.",
 		run: func(f *outboxFixture) {
 			large := string(variedBytes(5000))
 			f.addBatches(7, "removed", large, "kept")
 			old, size := f.history(outbox.HistoryRequest{}), f.stat().HistoryBytes
 			f.require(len(old) == 3, "there are %d batches, want 3", len(old))
-			rewrite := func(b outbox.Receipts, keys string) outbox.Receipts {
-				next := *batchOf(keys, b.At)
-				next.ID, next.Sink = b.ID, b.Sink
-				return next
+			rewrite := func(b outbox.Receipts, keys string) outbox.Rewrite {
+				return outbox.Rewrite{ID: b.ID, Was: b.Keys, Keys: []byte(keys), Data: []byte(dataPrefix + keys)}
 			}
-			f.settle(outbox.SettleRequest{Rewrite: []outbox.Receipts{rewrite(old[1], "small"), {ID: old[2].ID}}})
-			f.settle(outbox.SettleRequest{Rewrite: []outbox.Receipts{rewrite(old[2], "revived")}})
+			f.settle(outbox.SettleRequest{Rewrite: []outbox.Rewrite{rewrite(old[1], "small"), {ID: old[2].ID, Was: old[2].Keys}}})
+			f.settle(outbox.SettleRequest{Rewrite: []outbox.Rewrite{rewrite(old[2], "revived")}})
 			f.wantHistory("after Rewrite", outbox.HistoryRequest{}, "kept", "small")
+			f.settle(outbox.SettleRequest{Rewrite: []outbox.Rewrite{rewrite(old[1], "stale"), {ID: old[0].ID, Was: []byte("kep")}}})
+			f.wantHistory("after a Rewrite from other Keys", outbox.HistoryRequest{}, "kept", "small")
 			f.wantHistory("of a sink after Rewrite", outbox.HistoryRequest{Sink: f.sink}, "kept", "small")
 			f.wantHistory("with the old Keys as Contains", outbox.HistoryRequest{Contains: []byte(large[:7])})
 			got := f.history(outbox.HistoryRequest{Contains: []byte("small")})

@@ -147,6 +147,10 @@ func (f *outboxFixture) callAll(ctx context.Context, row outbox.Row, check func(
 	check("Sync with a write", err)
 	_, _, err = f.store.History(ctx, outbox.HistoryRequest{Limit: 1})
 	check("History", err)
+	_, _, err = f.store.Uniques(ctx, outbox.UniquesRequest{Now: f.now, Limit: 1})
+	check("Uniques", err)
+	_, _, err = f.store.Uniques(ctx, outbox.UniquesRequest{Now: f.now, Add: []outbox.Unique{{Until: lastTime}}})
+	check("Uniques with Add", err)
 	_, err = f.store.Stat(ctx)
 	check("Stat", err)
 }
@@ -155,4 +159,5 @@ func (f *outboxFixture) wantUnchanged(what string, row outbox.Row) {
 	f.wantStored(what, row)
 	f.wantHistory(what, outbox.HistoryRequest{})
 	f.require(len(f.entries()) == 0, "there are entries %s", what)
+	f.require(len(f.uniques(1)) == 0, "there are unique ids %s", what)
 }

@@ -21,7 +21,7 @@ func (q *Queue) Export(ctx context.Context, w io.Writer, sinkName string, f Filt
 // Export is as Queue.Export.
 func (v *View) Export(ctx context.Context, w io.Writer, sinkName string, f Filter) (count int64, err error) {
 	defer func() {
-		v.Audit(ctx, AuditEvent{Action: "export", Sink: record.Cut(sinkName, sinkname.MaxBytes), Filter: &f, Counts: map[string]int64{"exported": count}}, err)
+		v.q.audit(ctx, AuditEvent{Action: "export", Sink: record.Cut(sinkName, sinkname.MaxBytes), Filter: &f, Counts: map[string]int64{"exported": count}}, err)
 	}()
 	buffered := bufio.NewWriterSize(w, 64<<10)
 	encoder := newEncoder(buffered)

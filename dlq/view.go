@@ -48,9 +48,6 @@ func (q *Queue) View(source Source) *View { return &View{q: q, source: source} }
 
 func (q *Queue) ownView() *View { return &View{q: q, source: storeSource{q}, own: true} }
 
-// Audit completes an event with its time, actor and outcome, and records it.
-func (v *View) Audit(ctx context.Context, event AuditEvent, err error) { v.q.audit(ctx, event, err) }
-
 func (v *View) checkKnown(ctx context.Context, sinkName string) error {
 	_, err := v.source.Sinks(ctx, sinkName)
 	return err

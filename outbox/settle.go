@@ -12,9 +12,8 @@ type SettleRequest struct {
 	// the request removes rows and none of them exists, so that a repeated call
 	// adds it once. It is also left out, with no error, if the storage is full.
 	Receipts *Receipts
-	// Rewrite replaces the Keys and Data of batches, by ID, or removes those that
-	// are given with no Data. It ignores batches that are gone.
-	Rewrite []Receipts
+	// Rewrite changes or removes batches of receipts.
+	Rewrite []Rewrite
 	// Keep, unless nil, drops the oldest batches of the whole store.
 	Keep *Keep
 }
@@ -66,6 +65,14 @@ type Receipts struct {
 	// Keys is what History searches, and Data the encoded receipts. Both are any
 	// bytes, and not empty.
 	Keys, Data []byte
+}
+
+// Rewrite replaces the Keys and Data of a batch, or removes it if there is no Data.
+// It is ignored if the batch is gone or its Keys are not Was, so that what one
+// caller has taken out of a batch is not written back by another.
+type Rewrite struct {
+	ID              int64
+	Was, Keys, Data []byte
 }
 
 // Keep bounds the history. A call may leave some work to the next, but drops at

@@ -22,8 +22,8 @@ type Opener interface {
 // processes agree with each other, and receipts.
 //
 // Every method may be called concurrently, and from many processes if the
-// storage is shared. Put, Settle and the writes of Sync are atomic, and as
-// durable as the storage allows before they return. A call whose context has
+// storage is shared. Put, Settle and the writes of Sync and Uniques are atomic, and
+// as durable as the storage allows before they return. A call whose context has
 // ended changes nothing and returns the context's error, and no call outlasts
 // its deadline by much. A call that fails may have taken effect, and is safe to
 // repeat. Storage that is full answers dlq.ErrOverflow, but can always be read,
@@ -34,7 +34,7 @@ type Opener interface {
 //
 // A store keeps no slice that it is given, and one that it returns is the
 // caller's. It may assume valid sink names, batches of at most MaxBatch, and no
-// repeated Seq, lane range or entry name in a batch.
+// repeated Seq, lane range, entry name or added id in a batch.
 type Store interface {
 	// Put adds rows, of any sinks, and returns a result for each. If the storage
 	// can never take one of them, it writes none and returns dlq.ErrInvalidArgument.
@@ -65,6 +65,12 @@ type Store interface {
 	// if any matches. More is false only if no other does. Its cost may grow with
 	// the Keys that it passes over.
 	History(context.Context, HistoryRequest) (batches []Receipts, more bool, err error)
+
+	// Uniques adds unique ids, or reads a page of them, so that a copy of the store
+	// drops the same repeats. Next is empty after the last page. An id that is
+	// remembered from the first page to the last is on at least one. A page may
+	// be empty, and may have ids that have run out.
+	Uniques(context.Context, UniquesRequest) (page []Unique, next string, err error)
 
 	// Stat describes the store and its sinks. Its cost may grow with the number
 	// of sinks, and of nothing else.

@@ -121,14 +121,15 @@ func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]o
 		{pgtype.Int8OID, int64(receipts.At)},
 		{pgtype.ByteaOID, receipts.Keys},
 		{pgtype.ByteaOID, receipts.Data},
-		column(pgtype.Int8ArrayOID, req.Rewrite, func(r *outbox.Receipts) int64 { return r.ID }),
-		column(pgtype.ByteaArrayOID, req.Rewrite, func(r *outbox.Receipts) []byte { return r.Keys }),
-		column(pgtype.ByteaArrayOID, req.Rewrite, func(r *outbox.Receipts) []byte { return nilIfEmpty(r.Data) }),
+		column(pgtype.Int8ArrayOID, req.Rewrite, func(r *outbox.Rewrite) int64 { return r.ID }),
+		column(pgtype.ByteaArrayOID, req.Rewrite, func(r *outbox.Rewrite) []byte { return r.Was }),
+		column(pgtype.ByteaArrayOID, req.Rewrite, func(r *outbox.Rewrite) []byte { return r.Keys }),
+		column(pgtype.ByteaArrayOID, req.Rewrite, func(r *outbox.Rewrite) []byte { return nilIfEmpty(r.Data) }),
 		{pgtype.Int8OID, int64(keep.Since)},
 		{pgtype.Int8OID, pgtype.Int8{Int64: keep.Bytes, Valid: req.Keep != nil}},
 	}
 	var found, advanced pgtype.FlatArray[int64]
-	const call = "settle_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,NULL,NULL)"
+	const call = "settle_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,NULL,NULL)"
 	if err := o.callProcedure(ctx, "settle messages", call, args, &found, &advanced); err != nil {
 		return nil, err
 	}

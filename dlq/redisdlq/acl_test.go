@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/test/testserver"
 )
 
@@ -17,12 +18,22 @@ const earlierRules = `~parsec:dlq:* ~{parsec:dlq:* +@connection +@stream +@hash 
 
 func TestACLInTheManual(t *testing.T) {
 	t.Parallel()
+	server := testserver.UnsharedRedis(t)
+	checkACL(t, server.URL+"/1", server)
+}
+
+func TestACLInTheManualOnCluster(t *testing.T) {
+	t.Parallel()
+	cluster := testserver.RedisCluster(t, 0)
+	checkACL(t, cluster.URL, cluster.Nodes...)
+}
+
+func checkACL(t *testing.T, url string, nodes ...*testserver.Server) {
 	manual, err := os.ReadFile("../../docs/store-redis.md")
 	check(t, err)
 	rules := string(regexp.MustCompile(`ACL SETUSER parsec on >password (.*)`).FindSubmatch(manual)[1])
 
-	server, cluster, ctx := testserver.OwnRedis(t), testserver.RedisCluster(t, 0), t.Context()
-	nodes := append(cluster.Nodes, server)
+	ctx := t.Context()
 	for user, rules := range map[string]string{"parsec": rules, "earlier": earlierRules} {
 		line := []any{"acl", "setuser", user, "on", ">hunter2"}
 		for rule := range strings.FieldsSeq(rules) {
@@ -33,9 +44,7 @@ func TestACLInTheManual(t *testing.T) {
 			check(t, admin.Do(ctx, line...).Err())
 			check(t, admin.FlushAll(ctx).Err())
 		}
-		for _, url := range []string{server.URL + "/1", cluster.URL} {
-			useEverything(t, strings.Replace(url, "://", "://"+user+":hunter2@", 1)+"?client_name=shop")
-		}
+		useEverything(t, strings.Replace(url, "://", "://"+user+":hunter2@", 1)+"?client_name=shop")
 	}
 	for _, node := range nodes {
 		for _, refusal := range connect(t, node.URL).ACLLog(ctx, 10).Val() {
@@ -43,7 +52,7 @@ func TestACLInTheManual(t *testing.T) {
 		}
 	}
 
-	admin := connect(t, server.URL)
+	admin := connect(t, nodes[0].URL)
 	for _, command := range [][]any{
 		{"client", "pause", 1}, {"client", "kill", "id", 1}, {"client", "list"}, {"client", "unblock", 1}, {"flushall"}, {"keys", "*"},
 		{"config", "get", "*"}, {"script", "flush"}, {"xtrim", stream, "maxlen", 0}, {"hget", "another:key", "f"},
@@ -69,4 +78,6 @@ func useEverything(t *testing.T, url string) {
 	o := openOutbox(t, url+"&wait_replicas=0")
 	settle(t, o, removal(fill(t, o)[:9]...))
 	view(t, o)
+	_, _, err = o.Uniques(t.Context(), outbox.UniquesRequest{Add: []outbox.Unique{{Until: 1}}, Limit: 1})
+	check(t, err)
 }

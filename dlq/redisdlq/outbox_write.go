@@ -138,7 +138,7 @@ func (o *outboxStore) settleCall(ctx context.Context, script *script, req *outbo
 		}
 	}
 	for _, r := range req.Rewrite {
-		line = append(line, numberBytes(r.ID), o.conn.argument(ctx, r.Keys), o.conn.argument(ctx, r.Data))
+		line = append(line, numberBytes(r.ID), o.conn.argument(ctx, r.Was), o.conn.argument(ctx, r.Keys), o.conn.argument(ctx, r.Data))
 	}
 	settle := script.callWith(ctx, line)
 	settle.once = true

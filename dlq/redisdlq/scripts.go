@@ -30,7 +30,7 @@ const (
 		"ZRANGEBYLEX k - +,ZRANGEBYSCORE k 0 0,ZREM k m,ZREVRANGEBYLEX k + -,ZSCORE k m,"
 	storeCommands = sharedCommands + "HGETALL k,HSETNX k f v,TYPE k,XADD k * f v,XDEL k 1,XINFO STREAM k,XLEN k," +
 		"XRANGE k - +,XREVRANGE k + -,ZMSCORE k m,ZREMRANGEBYLEX k - +"
-	outboxCommands = sharedCommands + "HLEN k,HSCAN k 0,ZCARD k,ZLEXCOUNT k - +"
+	outboxCommands = sharedCommands + "HLEN k,HSCAN k 0,ZCARD k,ZLEXCOUNT k - +,ZSCAN k 0"
 )
 
 // A script's first line tells Redis whether to run it when out of memory.
@@ -74,7 +74,7 @@ func newScripts() scripts {
 }
 
 type outboxScripts struct {
-	check, rebuild, put, putAlways, settle, settleAlways, sync, read, scan, lanes, history, stat *script
+	check, rebuild, put, putAlways, settle, settleAlways, sync, read, scan, lanes, history, addUniques, readUniques, stat *script
 }
 
 func newOutboxScripts() outboxScripts {
@@ -94,6 +94,8 @@ func newOutboxScripts() outboxScripts {
 		read:         build(reads + rows + join("outbox/read")),
 		scan:         build(reads + rows + join("outbox/scan")),
 		lanes:        build(reads + rows + join("outbox/lanes")),
+		addUniques:   build(writes + checked + join("outbox/uniques_add")),
+		readUniques:  build(reads + checked + join("outbox/uniques_read")),
 		history:      build(reads + checked + join("outbox/history")),
 		stat:         build(reads + rows + join("outbox/stat")),
 	}

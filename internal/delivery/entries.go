@@ -19,6 +19,7 @@ const (
 	troubleEntry    = 't' // + sink, a NUL and the tenant: Trouble
 	changeEntry     = 'c' // + a random id: change
 	suspensionEntry = 'r' // Suspension
+	fillEntry       = 'f' // no value: the lease of a restore or migration
 )
 
 // removalTTL is how long a removed entry stays, for other processes to learn of

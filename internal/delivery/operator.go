@@ -110,6 +110,15 @@ func (e *Engine) Suspend(ctx context.Context, s *Suspension) error {
 	return err
 }
 
+// Uniques is Store.Uniques, repeated within the time limit.
+func (e *Engine) Uniques(ctx context.Context, req outbox.UniquesRequest) (page []outbox.Unique, next string, err error) {
+	err = e.store.write(ctx, "copying unique ids", func(ctx context.Context) (err error) {
+		page, next, err = e.Outbox.Uniques(ctx, req)
+		return err
+	})
+	return page, next, err
+}
+
 // Suspended returns the suspension that was in force at the last news, or nil.
 func (e *Engine) Suspended() *Suspension { return e.shared.suspended() }
 

@@ -33,8 +33,8 @@ func batchSinkKey(sink string, id int64) kv.Key { return kv.Key(nil).Text(sink).
 // historyChange is the part of a SettleRequest that concerns receipts.
 type historyChange struct {
 	sink             string
-	addHead, addData []byte            // nil if there is no batch to add
-	rewrite          []outbox.Receipts // their Data is encoded, or nil
+	addHead, addData []byte           // nil if there is no batch to add
+	rewrite          []outbox.Rewrite // their Data is encoded, or nil
 	keep             *outbox.Keep
 }
 
@@ -44,7 +44,7 @@ func newHistoryChange(req outbox.SettleRequest) historyChange {
 		h.addHead, h.addData = encodeBatch(&outbox.Receipts{Sink: req.Sink, At: b.At, Keys: b.Keys}), encodeBytes(b.Data)
 	}
 	for _, b := range req.Rewrite {
-		next := outbox.Receipts{ID: b.ID, Keys: bytes.Clone(b.Keys)}
+		next := outbox.Rewrite{ID: b.ID, Was: bytes.Clone(b.Was), Keys: bytes.Clone(b.Keys)}
 		if len(b.Data) > 0 {
 			next.Data = encodeBytes(b.Data)
 		}
@@ -64,10 +64,12 @@ func (h *historyChange) apply(tx *txn, add bool) {
 		tx.putBatch(tx.state.lastBatch, h.sink, h.addHead, h.addData)
 	}
 	for _, next := range h.rewrite {
-		old, found := tx.dropBatch(next.ID)
-		if found && next.Data != nil {
-			next.Sink, next.At = old.Sink, old.At
-			tx.putBatch(next.ID, next.Sink, encodeBatch(&next), next.Data)
+		if b, _ := decodeBatch(next.ID, tx.Get(batchesTable, intKey(next.ID))); !bytes.Equal(b.Keys, next.Was) {
+			continue
+		}
+		if b, found := tx.dropBatch(next.ID); found && next.Data != nil {
+			b.Keys = next.Keys
+			tx.putBatch(b.ID, b.Sink, encodeBatch(&b), next.Data)
 		}
 	}
 	if h.keep != nil {

@@ -67,7 +67,7 @@ func (o *Operator) applyByID(ctx context.Context, a action, ids []string, sinks 
 	defer func() {
 		event.Counts = map[string]int64{"cancelled": total.Cancelled, "sent_now": total.SentNow, "skipped": total.Skipped}
 		maps.DeleteFunc(event.Counts, func(_ string, n int64) bool { return n == 0 })
-		o.Waiting.Audit(ctx, event, err)
+		o.parked.Audit(ctx, event, err)
 	}()
 	bySink, idsOf, notFound, err := o.resolve(ctx, ids, sinks)
 	if err != nil {

@@ -41,17 +41,11 @@ func (o *Operator) Erase(ctx context.Context, opts outbox.EraseOptions) (_ outbo
 		steps = []func(context.Context) error{e.fromOutbox, e.fromDLQ, e.fromOutboxAgain, e.fromHistory}
 	}
 	if !opts.DryRun {
-		select {
-		case o.erasing <- struct{}{}:
-			defer func() { <-o.erasing }()
-		case <-ctx.Done():
-			return outbox.Erased{}, errcode.Unavailable.Errorf("interrupted before anything was erased: %w", ctx.Err())
-		}
 		event := dlq.AuditEvent{Action: "erase", Sink: sinks.only(), Tenant: opts.Tenant, Outcome: "started"}
-		o.Waiting.Audit(ctx, event, nil)
+		o.parked.Audit(ctx, event, nil)
 		defer func() {
 			event.Outcome, event.Counts = "", map[string]int64{"outbox": e.counts.Outbox, "dlq": e.counts.DLQ, "history": e.counts.History}
-			o.Waiting.Audit(ctx, event, err)
+			o.parked.Audit(ctx, event, err)
 		}()
 	}
 	for _, step := range steps {
@@ -133,14 +127,14 @@ func (e *erasure) fromDLQ(ctx context.Context) error {
 
 // rewrite is batches of one sink that are to be stored without the tenant's receipts.
 type rewrite struct {
-	batches []outbox.Receipts
+	batches []outbox.Rewrite
 	bytes   int
 	dropped int64
 }
 
-// fromHistory repeats its pass until one drops nothing, since an erase in another
-// process may write back a batch as it read it. Later passes leave out newer
-// batches, or they would never end while the tenant's messages are being delivered.
+// fromHistory repeats its pass until one drops nothing, since the store ignores the
+// rewrite of a batch that another erase has changed meanwhile. Later passes leave out
+// newer batches, or they would never end while the tenant's messages are being delivered.
 func (e *erasure) fromHistory(ctx context.Context) error {
 	_ = e.engine.FlushReceipts(ctx) // those that cannot be written are dropped
 	dropped, newest, err := e.historyPass(ctx, 0)
@@ -198,9 +192,9 @@ func (r *rewrite) add(batch *outbox.Receipts, tenantName string) {
 		others.Add(&receipt)
 		r.dropped--
 	}
-	kept := outbox.Receipts{ID: batch.ID, Sink: batch.Sink, At: batch.At}
+	kept := outbox.Rewrite{ID: batch.ID, Was: batch.Keys}
 	if encoded := others.Receipts(); encoded != nil {
 		kept.Keys, kept.Data = encoded.Keys, encoded.Data
 	}
-	r.batches, r.bytes = append(r.batches, kept), r.bytes+others.Bytes()
+	r.batches, r.bytes = append(r.batches, kept), r.bytes+len(kept.Was)+others.Bytes()
 }

@@ -327,21 +327,25 @@ func TestAMessageThatGoesMeanwhileIsNotFound(t *testing.T) {
 	})
 }
 
-func TestTwoErasesAtOnceBringNothingBack(t *testing.T) {
+func TestErasesInTwoProcessesBringNothingBack(t *testing.T) {
 	inFakeTime(t, func(s *site) {
 		var rewrites atomic.Int64
-		p := s.start(parsec.Options{NoWorkers: true, DLQ: intercepted{s.store, func(req outbox.SettleRequest, _ func(outbox.SettleRequest)) {
+		slow := parsec.Options{NoWorkers: true, DLQ: intercepted{s.store, func(req outbox.SettleRequest, _ func(outbox.SettleRequest)) {
 			if len(req.Rewrite) > 0 {
 				time.Sleep(time.Duration(rewrites.Add(1)) * 100 * time.Millisecond)
 			}
-		}}})
+		}}}
+		p := s.start(slow)
 		for _, name := range []string{"a", "b", "c"} {
 			s.enqueue(p, sink.Message{ID: name, Tenant: name})
 		}
 		must(p.Outbox().Cancel(s.ctx, []string{"a", "b", "c"}))
 		var erases sync.WaitGroup
 		for _, name := range []string{"a", "b"} {
-			erases.Go(func() { must(p.Erase(s.ctx, outbox.EraseOptions{Tenant: name})) })
+			process := s.start(slow)
+			erases.Go(func() {
+				equal(s, "erased of "+name, must(process.Erase(s.ctx, outbox.EraseOptions{Tenant: name})).History, "1")
+			})
 		}
 		erases.Wait()
 		equal(s, "receipts", s.history(p, outbox.ReceiptOptions{}), "[c]")

@@ -23,13 +23,11 @@ type Operator struct {
 	engine     *delivery.Engine
 	parked     *dlq.Queue
 	deliveries *deliveryCounts
-	// erasing is full while an erase runs, since two would write back each other's receipts.
-	erasing chan struct{}
 }
 
 // New returns an Operator. It starts no work of its own.
 func New(engine *delivery.Engine, parked *dlq.Queue) *Operator {
-	o := &Operator{engine: engine, parked: parked, deliveries: newDeliveryCounts(), erasing: make(chan struct{}, 1)}
+	o := &Operator{engine: engine, parked: parked, deliveries: newDeliveryCounts()}
 	o.Waiting = parked.View(source{o})
 	return o
 }

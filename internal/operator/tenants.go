@@ -27,7 +27,7 @@ func (o *Operator) SetPaused(ctx context.Context, sinkName, tenantName string, p
 	if paused {
 		event.Action = "pause"
 	}
-	defer func() { o.Waiting.Audit(ctx, event, err) }()
+	defer func() { o.parked.Audit(ctx, event, err) }()
 	if err := o.checkTenant(ctx, sinkName, tenantName); err != nil {
 		return outbox.Paused{}, err
 	}

@@ -29,7 +29,7 @@ func (s Store) Backup(ctx context.Context, w io.Writer, show func(done, total in
 	if err := b.marker(&marker{Kind: kindBackup, Format: format, ID: rand.Text(), At: time.Now().UTC()}); err != nil {
 		return Contents{}, err
 	}
-	if err := s.read(ctx, st, b); err != nil {
+	if err := s.read(ctx, b); err != nil {
 		return b.contents, err
 	}
 	if err := b.marker(&marker{Kind: kindEnd, Contents: &b.contents, Checksum: b.sum.String()}); err != nil {
@@ -107,6 +107,10 @@ func (b *backupWriter) addRow(row *outbox.Row) error {
 func (b *backupWriter) addPause(p pause) error {
 	b.contents.Pauses++
 	return b.marker(&marker{Kind: kindPause, Sink: p.sink, Tenant: p.tenant})
+}
+
+func (b *backupWriter) addUnique(u outbox.Unique) error {
+	return b.marker(&marker{Kind: kindUnique, Digest: u.ID[:], Until: u.Until.Time()})
 }
 
 func (b *backupWriter) addReceipt(r *outbox.Receipt) error {

@@ -26,6 +26,7 @@ type copier struct {
 
 	deadLetters *dlq.Copier
 	rows        rowCopier
+	uniques     uniqueCopier
 	receipts    receiptCopier
 	pauses      []pause
 	result      Copied
@@ -38,6 +39,7 @@ const migrationRun = "migration"
 func (s Store) newCopier(ctx context.Context, st stats, run string, opts dlq.CopyOptions) (_ *copier, err error) {
 	c := &copier{store: s, opts: opts, run: run}
 	c.rows = rowCopier{store: s, stats: st.outbox, dryRun: opts.DryRun, incoming: map[string]int64{}}
+	c.uniques = uniqueCopier{store: s, dryRun: opts.DryRun}
 	c.receipts = receiptCopier{store: s, unwanted: opts.DryRun || s.Engine.HistorySettings().Off}
 	if s.Engine.Outbox != nil {
 		if err := c.rows.takeInventory(ctx); err != nil {
@@ -60,11 +62,13 @@ func (s Store) newCopier(ctx context.Context, st stats, run string, opts dlq.Cop
 func (c *copier) close() {
 	c.deadLetters.Close()
 	c.rows.staged.Close()
+	c.uniques.staged.Close()
 	c.receipts.staged.Close()
 }
 
 func (c *copier) addDeadLetter(item *dlq.Item) error { return c.deadLetters.Add(item) }
 func (c *copier) addRow(row *outbox.Row) error       { return c.rows.add(row) }
+func (c *copier) addUnique(u outbox.Unique) error    { return c.uniques.add(u) }
 func (c *copier) addReceipt(r *outbox.Receipt) error { return c.receipts.add(r) }
 
 func (c *copier) addPause(p pause) error {
@@ -146,6 +150,10 @@ func (c *copier) write(ctx context.Context, suspend bool) error {
 	if c.result.DLQ, err = c.deadLetters.Write(ctx); err != nil {
 		return err
 	}
+	// An id is remembered only once its message is stored.
+	if err := c.uniques.write(ctx); err != nil {
+		return err
+	}
 	if err := c.receipts.write(ctx); err != nil || !suspend {
 		return err
 	}
@@ -153,7 +161,18 @@ func (c *copier) write(ctx context.Context, suspend bool) error {
 }
 
 // Migrate copies all that source holds.
-func (s Store) Migrate(ctx context.Context, source Store, opts dlq.CopyOptions) (Copied, error) {
+func (s Store) Migrate(ctx context.Context, source Store, opts dlq.CopyOptions) (copied Copied, err error) {
+	if opts.DryRun {
+		return s.migrate(ctx, source, opts)
+	}
+	err = s.Engine.Fill(ctx, func(ctx context.Context) (err error) {
+		copied, err = s.migrate(ctx, source, opts)
+		return err
+	})
+	return copied, err
+}
+
+func (s Store) migrate(ctx context.Context, source Store, opts dlq.CopyOptions) (Copied, error) {
 	if source.Engine.Outbox != nil && s.Engine.Outbox == nil {
 		return Copied{}, errcode.ConfigInvalid.Errorf("the target has no outbox to take the source's; set Outbox or OutboxURL")
 	}
@@ -182,7 +201,7 @@ func (s Store) Migrate(ctx context.Context, source Store, opts dlq.CopyOptions) 
 		return Copied{}, err
 	}
 	defer c.close()
-	if err := source.read(ctx, from, c); err != nil {
+	if err := source.read(ctx, c); err != nil {
 		return Copied{}, err
 	}
 	// Dead letters alone are no reason to stop a target that is in use.

@@ -25,6 +25,7 @@ const (
 	kindProgress = "progress"
 	kindHold     = "hold"
 	kindPause    = "pause"
+	kindUnique   = "unique"
 	kindReceipt  = "receipt"
 	kindEnd      = "end"
 )
@@ -41,6 +42,9 @@ type marker struct {
 	OrderKey string  `json:"order_key,omitempty"`
 
 	progress
+
+	Digest []byte    `json:"digest,omitempty"`
+	Until  time.Time `json:"until,omitzero"`
 
 	MessageID       string            `json:"message_id,omitempty"`
 	MessageIDBase64 []byte            `json:"message_id_base64,omitempty"`

@@ -28,6 +28,7 @@ type target interface {
 	// addRow takes a message or a hold. A sink's messages come oldest first.
 	addRow(*outbox.Row) error
 	addPause(pause) error
+	addUnique(outbox.Unique) error
 	addReceipt(*outbox.Receipt) error
 }
 
@@ -80,9 +81,18 @@ func (st *stats) messages() (total int64) {
 	return total
 }
 
-// read gives to everything that the store held when st was taken, and has not
+// read gives to everything that the store held when it was called, and has not
 // since delivered or removed. The store may be in use.
-func (s Store) read(ctx context.Context, st stats, to target) error {
+func (s Store) read(ctx context.Context, to target) error {
+	// Unique ids come first. A copy with an id and without its message, which had
+	// come too late to be read, would drop the sender's next try at it.
+	if err := s.readUniques(ctx, to.addUnique); err != nil {
+		return err
+	}
+	st, err := s.stats(ctx)
+	if err != nil {
+		return err
+	}
 	for _, name := range slices.Sorted(maps.Keys(st.counts())) {
 		if err := s.readSink(ctx, name, to); err != nil {
 			return err

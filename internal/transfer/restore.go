@@ -19,7 +19,15 @@ import (
 
 // Restore fills the store from a backup, once it has read all of it. Unless it is
 // nil, it calls show after each write with the number of messages stored and to store.
-func (s Store) Restore(ctx context.Context, r io.Reader, show func(done, total int64)) (Contents, Copied, error) {
+func (s Store) Restore(ctx context.Context, r io.Reader, show func(done, total int64)) (contents Contents, copied Copied, err error) {
+	err = s.Engine.Fill(ctx, func(ctx context.Context) (err error) {
+		contents, copied, err = s.restore(ctx, r, show)
+		return err
+	})
+	return contents, copied, err
+}
+
+func (s Store) restore(ctx context.Context, r io.Reader, show func(done, total int64)) (Contents, Copied, error) {
 	// What else an unfinished run finds there was accepted while it ran.
 	opts := dlq.CopyOptions{Merge: true}
 	if show != nil {
@@ -78,6 +86,8 @@ func (r *restorer) add(l line) error {
 	case l.marker.Kind == kindProgress:
 		r.next = l.marker.progress
 		return nil
+	case l.marker.Kind == kindUnique:
+		return r.addDigest(l.marker.Digest, timeOf(l.marker.Until))
 	}
 	m := l.marker
 	name := *cmp.Or(m.Tenant, new(""))
@@ -98,6 +108,15 @@ func (r *restorer) add(l line) error {
 		})
 	}
 	return errcode.InvalidArgument.Errorf("the line is damaged: it is no valid %.32q", m.Kind)
+}
+
+func (r *restorer) addDigest(digest []byte, until outbox.Time) error {
+	u := outbox.Unique{Until: until}
+	if len(digest) != len(u.ID) || until == 0 {
+		return errcode.InvalidArgument.Errorf("the line is damaged: it is no valid %q", kindUnique)
+	}
+	copy(u.ID[:], digest)
+	return r.addUnique(u)
 }
 
 func (r *restorer) addWaiting(item *dlq.Item) error {

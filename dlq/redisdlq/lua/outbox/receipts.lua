@@ -29,11 +29,12 @@ local function add_batch(at, sink, keys, data)
   write_batch(bytes_of(id), at, sink, keys, data)
 end
 
-local function rewrite_batch(id, keys, data)
+local function rewrite_batch(id, was, keys, data)
   local member = call('ZRANGEBYLEX', history, '(' .. id, '(' .. id .. '\255', 'LIMIT', '0', '1')[1]
-  if not member then return end
+  local sink_end = member and string.find(member, '\0', 25, true)
+  if not member or sub(member, sink_end + 1) ~= was then return end
   delete_batches({member})
-  if data ~= '' then write_batch(id, sub(member, 9, 16), sub(member, 25, (string.find(member, '\0', 25, true))), keys, data) end
+  if data ~= '' then write_batch(id, sub(member, 9, 16), sub(member, 25, sink_end), keys, data) end
 end
 
 -- It reads one batch first, and then more at a time, since usually few must go.

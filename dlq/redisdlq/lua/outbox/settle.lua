@@ -6,7 +6,7 @@
 -- ARGV[4], ARGV[5], ARGV[6] the time, keys and data of a batch of receipts, or ''
 -- ARGV[7], ARGV[8] Keep's Since and Bytes, or ''
 -- then each change's seq; then the due time and note of each that is no Remove;
--- then the id, keys and data of each batch to rewrite
+-- then the id, old keys, new keys and data of each batch to rewrite
 --
 -- Returns a digit for each change: 1 if it was found, and 2 if it also advanced its key.
 local own_sink, now, actions = ARGV[1], tonumber(ARGV[2]), ARGV[3]
@@ -75,7 +75,7 @@ end
 flush()
 
 if ARGV[6] ~= '' and (#old_notes > 0 or not removes) then add_batch(ARGV[4], own_sink, ARGV[5], ARGV[6]) end
-for b = a, #ARGV, 3 do rewrite_batch(ARGV[b], ARGV[b + 1], ARGV[b + 2]) end
+for b = a, #ARGV, 4 do rewrite_batch(unpack(ARGV, b, b + 3)) end
 if ARGV[8] ~= '' then drop_batches(tonumber(ARGV[7]), tonumber(ARGV[8])) end
 save()
 return table.concat(results)

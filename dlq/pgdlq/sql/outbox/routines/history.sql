@@ -5,11 +5,12 @@ $$;
 
 -- change_history rewrites batches and drops the oldest.
 --   _id, _keys, _data    the batches to rewrite; one whose data is NULL is removed
+--   _was                 the keys that each must still have
 --   _since, _bytes       the bounds, unless _bytes is NULL
 --   _added               the bytes that the caller has added and not yet put in totals
 -- Returns the change in bytes.
 CREATE OR REPLACE FUNCTION @schema@.change_history(
-  _id bigint[], _keys bytea[], _data bytea[], _since bigint, _bytes bigint, _added bigint) RETURNS bigint
+  _id bigint[], _was bytea[], _keys bytea[], _data bytea[], _since bigint, _bytes bigint, _added bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
   _change bigint := 0;
@@ -20,8 +21,8 @@ BEGIN
   PERFORM @schema@.take_lock('history');
   FOR _b IN
     SELECT given.*, old.bytes
-    FROM (SELECT unnest(_id) id, unnest(_keys) keys, unnest(_data) data) given,
-         LATERAL (SELECT @schema@.batch_bytes(keys, data) AS bytes FROM @schema@.history WHERE id = given.id LIMIT 1) old
+    FROM (SELECT unnest(_id) id, unnest(_was) was, unnest(_keys) keys, unnest(_data) data) given,
+         LATERAL (SELECT @schema@.batch_bytes(keys, data) AS bytes FROM @schema@.history WHERE id = given.id AND keys = given.was LIMIT 1) old
   LOOP
     IF _b.data IS NULL THEN
       DELETE FROM @schema@.history WHERE id = _b.id;

@@ -30,7 +30,7 @@ $$;
 CREATE OR REPLACE PROCEDURE @schema@.settle_rows(
   _sink text, _now bigint, _seq bigint[], _action smallint[], _due bigint[], _note bytea[],
   _at bigint, _keys bytea, _data bytea,
-  _rewrite_id bigint[], _rewrite_keys bytea[], _rewrite_data bytea[], _keep_since bigint, _keep_bytes bigint,
+  _rewrite_id bigint[], _rewrite_was bytea[], _rewrite_keys bytea[], _rewrite_data bytea[], _keep_since bigint, _keep_bytes bigint,
   OUT _found bigint[], OUT _advanced bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -123,7 +123,7 @@ BEGIN
   END IF;
   IF _rewrite_id <> '{}' OR _keep_bytes IS NOT NULL THEN
     _t.history_bytes := _t.history_bytes + @schema@.change_history(
-      _rewrite_id, _rewrite_keys, _rewrite_data, _keep_since, _keep_bytes, _t.history_bytes - _before);
+      _rewrite_id, _rewrite_was, _rewrite_keys, _rewrite_data, _keep_since, _keep_bytes, _t.history_bytes - _before);
   END IF;
 
   -- A repeated call finds nothing to do, but its first try may not have reached a
