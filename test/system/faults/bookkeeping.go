@@ -27,8 +27,8 @@ type bookkeeping struct {
 	// shared records belong to a writer, a process, a sink or the last moments'
 	// writes. They may outlive the messages, but must not pile up.
 	shared int
-	// history counts the records that hold receipts.
-	history int
+	// history counts the records that hold receipts, and uniques those of ids that unique_for remembers.
+	history, uniques int
 }
 
 func (b *bookkeeping) addRows(place string, n int) {
@@ -77,6 +77,8 @@ func (b *bookkeeping) countRedis(ctx context.Context, node *redis.Client) error 
 		switch {
 		case outboxKey == "history", outboxKey == "receipts":
 			b.history += int(size)
+		case outboxKey == "uniques":
+			b.uniques += int(size)
 		case slices.Contains([]string{"meta", "writers", "notices", "entries", "versions", "expiries"}, outboxKey):
 			b.shared += int(size)
 		case slices.Contains([]string{"headers", "ids", "index"}, outboxKey):
@@ -114,6 +116,8 @@ func (s *site) countPostgres(b *bookkeeping) {
 		case "records":
 		case "history":
 			b.history += n
+		case "unique_ids":
+			b.uniques += n
 		case "parsec_format", "sinks", "receipts", "outbox_format", "totals", "folds", "puts", "writers", "shared_entries", "marks":
 			b.shared += n
 		default:
@@ -139,6 +143,8 @@ func (s *site) countBolt(b *bookkeeping) {
 			case "dlq.records":
 			case "outbox2.batches", "outbox2.batch-data", "outbox2.batches-by-sink":
 				b.history += bucket.Stats().KeyN
+			case "outbox2.uniques", "outbox2.unique-ends":
+				b.uniques += bucket.Stats().KeyN
 			case "parsec", "dlq.sinks", "dlq.names", "dlq.writers", "outbox2.state", "outbox2.writers", "outbox2.entries":
 				b.shared += bucket.Stats().KeyN
 			default:
