@@ -4,6 +4,7 @@ package main
 
 import (
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/parsec/parsec/test/system/rig"
@@ -29,6 +30,8 @@ type backend struct {
 	group, postgres *testserver.Group
 	// links are in front of the store, unless that is a file or a Redis group, and then of the sources.
 	links []*rig.Link
+	// addrs are all those at which parsec reaches the store and the sources.
+	addrs []string
 	// storeNodes are the Redis servers that hold the store.
 	storeNodes []*testserver.Server
 }
@@ -60,7 +63,10 @@ func newBackend(tb rig.TB, kind string) *backend {
 	if b.group != nil {
 		// With no append-only file, only the replica can keep a write.
 		b.sources, b.sourcesDirect, b.replicas = b.group.URL+redisTimeouts, b.group.URL+redisTimeouts, 1
-		b.storeNodes = b.group.Nodes
+		b.storeNodes, b.addrs = b.group.Nodes, slices.Clone(b.group.Addrs)
+		for _, node := range b.storeNodes {
+			b.addrs = append(b.addrs, node.Addr)
+		}
 		b.store = func(name string) string {
 			if name == liveStore { // left to find the replicas by itself, as the consumers are
 				return redisStore(b.sources)(name)
@@ -80,10 +86,11 @@ func newBackend(tb rig.TB, kind string) *backend {
 // behindLink changes a URL so that it reaches its addresses through one new link.
 func (b *backend) behindLink(tb rig.TB, url string, addrs ...string) string {
 	link := rig.NewLink(tb, addrs[0])
-	b.links = append(b.links, link)
+	b.links, b.addrs = append(b.links, link), append(b.addrs, link.Addr)
 	changes := []string{addrs[0], link.Addr}
 	for _, addr := range addrs[1:] {
-		changes = append(changes, addr, link.Extend(tb, addr))
+		front := link.Extend(tb, addr)
+		changes, b.addrs = append(changes, addr, front), append(b.addrs, front)
 	}
 	return strings.NewReplacer(changes...).Replace(url)
 }

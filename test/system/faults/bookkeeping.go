@@ -145,7 +145,8 @@ func (s *site) countBolt(b *bookkeeping) {
 				b.history += bucket.Stats().KeyN
 			case "outbox2.uniques", "outbox2.unique-ends":
 				b.uniques += bucket.Stats().KeyN
-			case "parsec", "dlq.sinks", "dlq.names", "dlq.writers", "outbox2.state", "outbox2.writers", "outbox2.entries":
+			case "parsec", "dlq.sinks", "dlq.names", "dlq.writers", "outbox2.state", "outbox2.writers", "outbox2.entries",
+				"outbox.sinks", "outbox.names", "outbox.writers": // of the format 1 outbox
 				b.shared += bucket.Stats().KeyN
 			default:
 				b.addRows(string(name), bucket.Stats().KeyN)

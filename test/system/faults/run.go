@@ -105,8 +105,9 @@ func (r *run) runSite(sc *scope, name string) {
 	r.open = append(r.open, s)
 	r.mu.Unlock()
 	r.say("%s is up", name)
+	afterAudit := func() {}
 	if r.soak > 0 {
-		s.exercise(s.soak, s.keepFlapping)
+		afterAudit = s.soak()
 	} else {
 		s.upgrade()
 		s.exercise(s.injectFaults, s.migrations)
@@ -114,6 +115,7 @@ func (r *run) runSite(sc *scope, name string) {
 	for _, failure := range s.conclude().Failures() {
 		s.Errorf("%s", failure)
 	}
+	afterAudit()
 	r.say("%s is done", name)
 }
 

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/test/system/rig"
 )
 
 // gauge is a resource that must level off.
@@ -17,6 +19,7 @@ type gauge struct {
 	name string
 	// slack is the growth that is put down to chance, besides a quarter.
 	slack   float64
+	read    func(holdings) float64
 	samples []float64
 }
 
@@ -33,53 +36,122 @@ func (g *gauge) levels() (early, middle, late float64, steady bool) {
 	return early, middle, late, late <= 1.25*early+g.slack
 }
 
-const soakSamples = 60
+const (
+	soakSamples = 60
+	// warmUp is the least time before a sample counts. Idle connections and many records last a minute.
+	warmUp = 80 * time.Second
+)
 
-// keepFlapping flaps the receiver every few seconds, for the plan's time.
-func (s *site) keepFlapping() {
-	for began := time.Now(); time.Since(began) < s.run.soak; {
-		s.inject(faultKind{flapName, s.flap})
+// holdings are what a site's servers and stores hold at one moment.
+type holdings struct {
+	bookkeeping
+	rig.Files
+	goroutines, series int
+	heapMiB            float64
+}
+
+// ownGoroutines leaves out those of net/http, which has two for each connection that it makes and one for each that it takes.
+func (h holdings) ownGoroutines() int { return h.goroutines - 2*h.Receivers - h.Callers }
+
+func (s *site) holdings() holdings {
+	h := holdings{bookkeeping: s.bookkeeping()}
+	for _, server := range s.servers {
+		metrics, files := server.Metrics(), server.OpenFiles(s.addrs)
+		if metrics["go_goroutines"] == 0 || metrics["go_memstats_next_gc_bytes"] == 0 {
+			s.Fatalf("the server's metrics have no goroutines or no heap")
+		}
+		h.goroutines, h.series = h.goroutines+int(metrics["go_goroutines"]), h.series+len(metrics)
+		h.heapMiB += metrics["go_memstats_next_gc_bytes"] / 2 / (1 << 20) // the collector waits for twice what is live
+		h.Callers, h.Stores, h.Receivers, h.Others = h.Callers+files.Callers, h.Stores+files.Stores, h.Receivers+files.Receivers, h.Others+files.Others
+	}
+	return h
+}
+
+func newGauges(fresh holdings) []*gauge {
+	count := func(name string, slack float64, read func(holdings) int) *gauge {
+		return &gauge{name: name, slack: slack, read: func(h holdings) float64 { return float64(read(h)) }}
+	}
+	return []*gauge{
+		count("goroutines", 50, func(h holdings) int { return h.goroutines }),
+		count("  of no connection", 10, holdings.ownGoroutines),
+		count("open files", 25, func(h holdings) int { return h.Callers + h.Stores + h.Receivers + h.Others }),
+		count("  to receivers", 25, func(h holdings) int { return h.Receivers }),
+		count("  to stores", 10, func(h holdings) int { return h.Stores }),
+		count("  from callers", 10, func(h holdings) int { return h.Callers }),
+		count("  others", 2, func(h holdings) int { return h.Others }),
+		{name: "heap gained, MiB", slack: 4, read: func(h holdings) float64 { return max(h.heapMiB-fresh.heapMiB, 0) }},
+		count("series of metrics", 10, func(h holdings) int { return h.series }),
+		count("bookkeeping rows", 100, func(h holdings) int { return h.rows }),
+		count("shared records", 10, func(h holdings) int { return h.shared }),
+		count("history records", 10, func(h holdings) int { return h.history }),
+		count("unique ids", 10, func(h holdings) int { return h.uniques }),
 	}
 }
 
-// soak samples the servers together, at even steps through the plan's time.
-func (s *site) soak() {
-	var (
-		goroutines = &gauge{name: "goroutines", slack: 50}
-		heap       = &gauge{name: "heap, MiB", slack: 4}
-		files      = &gauge{name: "open files", slack: 25}
-		rows       = &gauge{name: "bookkeeping rows", slack: 100}
-		shared     = &gauge{name: "shared records", slack: 10}
-		history    = &gauge{name: "history records", slack: 10}
-	)
-	for i, began := 1, time.Now(); i <= soakSamples; i++ {
-		if !work.Sleep(s.Context(), time.Until(began.Add(s.run.soak*time.Duration(i)/soakSamples))) {
-			return
-		}
-		kept := s.bookkeeping()
-		sample := map[*gauge]float64{rows: float64(kept.rows), shared: float64(kept.shared), history: float64(kept.history)}
-		for _, server := range s.servers {
-			metrics := server.Metrics()
-			if metrics["go_goroutines"] == 0 || metrics["go_memstats_heap_alloc_bytes"] == 0 {
-				s.Fatalf("the server's metrics have no goroutines or no heap")
+// soak keeps up the traffic, a flapping receiver and tenants that come and go, and samples the servers at even steps.
+// It returns the check that follows once the stores have been emptied.
+func (s *site) soak() (checkRest func()) {
+	s.admitVisitors()
+	fresh := s.holdings()
+	gauges := newGauges(fresh)
+	sampling, stop := context.WithCancel(s.Context())
+	s.exercise(func() {
+		defer stop()
+		began := time.Now().Add(max(warmUp-s.run.soak/5, 0))
+		for i := time.Duration(1); i <= soakSamples && work.Sleep(sampling, time.Until(began.Add(s.run.soak*i/soakSamples))); i++ {
+			h := s.holdings()
+			for _, g := range gauges {
+				g.samples = append(g.samples, g.read(h))
 			}
-			sample[goroutines] += metrics["go_goroutines"]
-			sample[heap] += metrics["go_memstats_heap_alloc_bytes"] / (1 << 20)
-			sample[files] += float64(server.OpenFiles())
 		}
-		for g, value := range sample {
-			g.samples = append(g.samples, value)
+	}, func() {
+		for sampling.Err() == nil {
+			s.inject(faultKind{flapName, s.flap})
 		}
-	}
+	}, func() { s.hostVisitors(sampling) })
 
-	var table strings.Builder
-	fmt.Fprintf(&table, "%-20s %8s %8s %8s %8s\n", s.name, "early", "middle", "late", "peak")
-	for _, g := range []*gauge{goroutines, heap, files, rows, shared, history} {
-		early, middle, late, steady := g.levels()
-		fmt.Fprintf(&table, "  %-18s %8.1f %8.1f %8.1f %8.1f\n", g.name, early, middle, late, slices.Max(g.samples))
-		if !steady {
-			s.Errorf("%s did not level off: %.1f, then %.1f, then %.1f", g.name, early, middle, late)
+	return func() {
+		rested := s.awaitRest(fresh)
+		var table strings.Builder
+		fmt.Fprintf(&table, "%-22s %8s %8s %8s %8s %8s %8s\n", s.name, "fresh", "early", "middle", "late", "peak", "at rest")
+		for _, g := range gauges {
+			early, middle, late, steady := g.levels()
+			fmt.Fprintf(&table, "  %-20s %8.0f %8.0f %8.0f %8.0f %8.0f %8.0f\n", g.name, g.read(fresh), early, middle, late, slices.Max(g.samples), g.read(rested))
+			if !steady {
+				s.Errorf("%s did not level off: %.1f, then %.1f, then %.1f", strings.TrimSpace(g.name), early, middle, late)
+			}
+		}
+		log.Print(table.String())
+	}
+}
+
+// awaitRest waits until idle servers have given back what the load made them take.
+func (s *site) awaitRest(fresh holdings) (h holdings) {
+	s.awaitNone("not given back", func() []string {
+		work.Sleep(s.Context(), 2*time.Second)
+		h = s.holdings()
+		return h.beyond(fresh)
+	})
+	return h
+}
+
+// beyond describes what servers at rest hold that they did not when they were fresh. Only their pools of connections to stores may stay filled.
+func (h holdings) beyond(fresh holdings) (kept []string) {
+	// A sample can catch a poll of the store in each process.
+	const busy = 10
+	for _, c := range []struct {
+		what      string
+		has, most int
+	}{
+		{"goroutines", h.ownGoroutines(), fresh.ownGoroutines() + busy},
+		{"connections to receivers", h.Receivers, 0},
+		{"files that are no connection", h.Others, fresh.Others},
+		{"history records", h.history, 0},
+		{"unique ids", h.uniques, 0},
+	} {
+		if c.has > c.most {
+			kept = append(kept, fmt.Sprintf("%d %s, of at most %d", c.has, c.what, c.most))
 		}
 	}
-	log.Print(table.String())
+	return kept
 }

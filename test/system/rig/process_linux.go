@@ -87,13 +87,6 @@ func (p *Process) Written() int {
 	return n
 }
 
-// OpenFiles counts the process's descriptors.
-func (p *Process) OpenFiles() int {
-	files, err := os.ReadDir(p.proc("fd"))
-	Must(p.tb, err)
-	return len(files)
-}
-
 func (p *Process) proc(file string) string {
 	return fmt.Sprintf("/proc/%d/%s", p.cmd.Process.Pid, file)
 }

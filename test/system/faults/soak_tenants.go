@@ -1,0 +1,178 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/service"
+	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/outbox"
+	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/system/rig"
+)
+
+const (
+	// visitorsName is the sink of the tenants that come and go.
+	visitorsName = "visitors"
+	visitorsSink = `{type: webhook, allowed_hosts: [127.0.0.1], unique_for: 20s, breaker: true,
+    outbox_retry: {max_attempts: 1000, base_backoff: 200ms, max_backoff: 1s}}`
+	// A visitor has enough messages to be found down.
+	visitorMessages = 6
+	troubleLasts    = time.Second
+)
+
+// temper is how a visiting tenant's receiver behaves.
+type temper int
+
+const (
+	recovers  temper = iota // answers 503 at first
+	throttles               // answers 429 at first
+	cancelled               // stays down, and its messages are cancelled
+	erased                  // stays down, and is erased
+	// The remaining numbers below tempers are healthy.
+	tempers = 16
+)
+
+// admitVisitors gives the servers the visitors' sink.
+func (s *site) admitVisitors() {
+	for _, server := range s.servers {
+		server.Configure(strings.Replace(s.config, "\nsinks:\n", "\nsinks:\n  "+visitorsName+": "+visitorsSink+"\n", 1))
+		server.Signal(syscall.SIGHUP)
+		rig.Await(s, "the visitors' sink", func() bool {
+			_, err := server.SinkStatus(visitorsName)
+			return err == nil
+		})
+	}
+}
+
+// hostVisitors has new tenants arrive until coming ends, and waits for the last to leave.
+func (s *site) hostVisitors(coming context.Context) {
+	var visits sync.WaitGroup
+	defer visits.Wait()
+	const messagesPerVisitor = 40 // of the site's other traffic
+	for n := 0; work.Sleep(coming, time.Duration(messagesPerVisitor*float64(time.Second)/s.run.rate)); n++ {
+		visits.Go(func() { s.visit(n) })
+	}
+}
+
+// visit is the whole life of one tenant, which has a receiver of its own.
+func (s *site) visit(n int) {
+	v := &visitor{site: s, tenant: fmt.Sprint("visitor-", n), temper: temper(n % tempers), taken: map[string]bool{}}
+	endpoint := httptest.NewServer(v)
+	defer endpoint.Close()
+	first, second := s.servers[n/tempers%len(s.servers)], s.servers[(n/tempers+1)%len(s.servers)]
+	v.enqueue(first, endpoint.URL, dlq.Queued)
+	v.enqueue(second, endpoint.URL, dlq.Duplicate)
+
+	var removed int64
+	switch v.temper {
+	case cancelled:
+		v.awaitRefusals()
+		summary, err := second.CancelAll(s.Context(), dlq.Bulk{Sink: visitorsName, Filter: dlq.Filter{Tenant: v.tenant}})
+		rig.Must(s, err)
+		removed = summary.Cancelled
+		v.awaitFound(first, dlq.StateCancelled)
+	case erased:
+		v.awaitRefusals()
+		counts, err := second.Erase(s.Context(), outbox.EraseOptions{Sinks: []string{visitorsName}, Tenant: v.tenant})
+		rig.Must(s, err)
+		removed = counts.Outbox
+		v.awaitFound(first)
+	default:
+		rig.Await(s, "the messages of "+v.tenant, func() bool { return v.delivered() == visitorMessages })
+		v.enqueue(first, endpoint.URL, dlq.Duplicate)
+		v.awaitFound(second, dlq.StateDelivered)
+	}
+	if delivered := v.delivered(); delivered+int(removed) != visitorMessages {
+		s.Errorf("of the %d messages of %s, %d were delivered and %d removed", visitorMessages, v.tenant, delivered, removed)
+	}
+	s.done.add("tenants that came and went", 1)
+}
+
+// visitor is a tenant and its receiver.
+type visitor struct {
+	site   *site
+	tenant string
+	temper temper
+
+	mu        sync.Mutex
+	firstSend time.Time
+	taken     map[string]bool
+}
+
+func (v *visitor) messageID(i int) string { return fmt.Sprint(v.tenant, "-", i) }
+
+// enqueue offers the tenant's messages. Each has the outcome that it should get as its body.
+func (v *visitor) enqueue(server *rig.Server, url string, want dlq.Outcome) {
+	messages := make([]sink.Message, visitorMessages)
+	for i := range messages {
+		messages[i] = sink.Message{ID: v.messageID(i), Tenant: v.tenant, Body: []byte(want), Recipient: map[string]string{"url": url}}
+	}
+	results, err := server.PublishBatch(v.site.Context(), service.Target{Sink: visitorsName, Async: true}, messages)
+	rig.Must(v.site, err)
+	for _, result := range results {
+		if result.Outcome != want {
+			v.site.Fatalf("message %s was %q (%v), and should be %s", result.MessageID, result.Outcome, result.Err, want)
+		}
+	}
+}
+
+func (v *visitor) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	id := req.Header.Get("Webhook-Id")
+	if body, err := io.ReadAll(req.Body); err == nil && string(body) != string(dlq.Queued) {
+		v.site.Errorf("message %s arrived with the body %q", id, body)
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.firstSend.IsZero() {
+		v.firstSend = time.Now()
+	}
+	switch early := time.Since(v.firstSend) < troubleLasts; {
+	case v.temper == cancelled, v.temper == erased, v.temper == recovers && early:
+		w.WriteHeader(http.StatusServiceUnavailable)
+	case v.temper == throttles && early:
+		w.Header().Set("Retry-After", "1")
+		w.WriteHeader(http.StatusTooManyRequests)
+	default:
+		v.taken[id] = true
+	}
+}
+
+func (v *visitor) delivered() int {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return len(v.taken)
+}
+
+func (v *visitor) awaitRefusals() {
+	rig.Await(v.site, v.tenant+" to be down for a while", func() bool {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		return !v.firstSend.IsZero() && time.Since(v.firstSend) > troubleLasts
+	})
+}
+
+// awaitFound waits until the tenant's first message is found in just the given states.
+func (v *visitor) awaitFound(server *rig.Server, want ...dlq.State) {
+	rig.Await(v.site, fmt.Sprintf("message %s to be found as %v", v.messageID(0), want), func() bool {
+		work.Sleep(v.site.Context(), 100*time.Millisecond)
+		found, err := server.Find(v.site.Context(), v.messageID(0), []string{visitorsName})
+		rig.Must(v.site, err)
+		var states []dlq.State
+		for _, match := range found.Matches {
+			states = append(states, match.State)
+		}
+		return slices.Equal(slices.Compact(states), want)
+	})
+}
