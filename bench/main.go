@@ -28,16 +28,16 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, out io.Writer) {
-	set := settings{log: io.Discard}
+	var set settings
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	asJSON := flags.Bool("json", false, "print a line of JSON for each row")
 	only := flags.String("only", "", "run only the rows with these `names`, separated by commas")
 	cpuProfile := flags.String("cpuprofile", "", "write a CPU profile of Parsec's timed parts to `file`")
 	verbose := flags.Bool("v", false, "print every run on standard error")
 	flags.BoolVar(&set.oursOnly, "ours", false, "run only Parsec's side")
-	flags.IntVar(&set.runs, "runs", 5, "runs of each side, of which the median counts")
+	flags.IntVar(&set.runs, "runs", 3, "runs of each side, of which the median counts")
 	flags.IntVar(&set.handlers, "handlers", outboxHandlers, "handler concurrency on every side")
-	flags.Float64Var(&set.scale, "scale", 1, "multiply each row's work by this")
+	flags.Float64Var(&set.scale, "scale", 1, "multiply each row's work, and its least time, by this")
 	check(flags.Parse(args))
 	if flags.NArg() > 0 {
 		failf("unexpected argument %q; name rows with -only", flags.Arg(0))
@@ -54,7 +54,7 @@ func run(ctx context.Context, args []string, out io.Writer) {
 	chosen := choose(*only)
 
 	if !*asJSON {
-		fmt.Fprintf(out, tableLine, "Row", "Unit", "Parsec", "Peer", "Fastest peer", "Ratio", "Target", "Ceiling")
+		fmt.Fprintf(out, tableLine, "Row", "Unit", "Parsec", "Peer", "Fastest peer", "Ratio", "Target", "Ceiling", "What still differs")
 		fmt.Fprint(out, tableRule)
 	}
 	var errs []error
@@ -63,7 +63,7 @@ func run(ctx context.Context, args []string, out io.Writer) {
 			if res := r.measure(ctx, set); *asJSON {
 				check(json.NewEncoder(out).Encode(res))
 			} else {
-				res.print(out)
+				res.print(out, r.differs)
 			}
 		}))
 		check(ctx.Err())
@@ -94,11 +94,11 @@ func choose(only string) (chosen []row) {
 }
 
 const (
-	tableLine = "| %-19s | %-10s | %11s | %11s | %-21s | %7s | %11s | %11s |\n"
-	tableRule = "|---------------------|------------|------------:|------------:|-----------------------|--------:|------------:|------------:|\n"
+	tableLine = "| %-24s | %-10s | %11s | %11s | %-26s | %8s | %11s | %11s | %s |\n"
+	tableRule = "|--------------------------|------------|------------:|------------:|----------------------------|---------:|------------:|------------:|---|\n"
 )
 
-func (r result) print(out io.Writer) {
+func (r result) print(out io.Writer, differs string) {
 	ratio, target := "", fmt.Sprintf("%gx", r.Target)
 	if r.PeerName != "" {
 		ratio = fmt.Sprintf("%.2fx", r.Ratio)
@@ -106,7 +106,7 @@ func (r result) print(out io.Writer) {
 			target += " missed"
 		}
 	}
-	fmt.Fprintf(out, tableLine, r.Name, r.Unit, figure(r.Ours), figure(r.Peer), r.PeerName, ratio, target, figure(r.Ceiling))
+	fmt.Fprintf(out, tableLine, r.Name, r.Unit, figure(r.Ours), figure(r.Peer), r.PeerName, ratio, target, figure(r.Ceiling), differs)
 }
 
 // figure leaves blank what was not measured.

@@ -35,13 +35,33 @@ func text(size int) []byte {
 	return b
 }
 
-// numbered returns n bodies that a tally can tell apart.
+var bodyFiller = text(bodyBytes - numberBytes)
+
+// nthBody returns a body that a tally can tell from the others.
+func nthBody(i int) []byte {
+	body := make([]byte, numberBytes, bodyBytes)
+	for digit := numberBytes - 1; digit >= 0; digit, i = digit-1, i/10 {
+		body[digit] = byte('0' + i%10)
+	}
+	return append(body, bodyFiller...)
+}
+
+// numbered returns the first n bodies.
 func numbered(n int) [][]byte {
-	bodies, filler := make([][]byte, n), text(bodyBytes-numberBytes)
+	bodies := make([][]byte, n)
 	for i := range bodies {
-		bodies[i] = append(fmt.Appendf(make([]byte, 0, bodyBytes), "%0*d", numberBytes, i), filler...)
+		bodies[i] = nthBody(i)
 	}
 	return bodies
+}
+
+// namesOf returns n names, of which the first is the prefix itself.
+func namesOf(prefix string, n int) []string {
+	names := []string{prefix}
+	for i := 1; i < n; i++ {
+		names = append(names, fmt.Sprint(prefix, "-", i))
+	}
+	return names
 }
 
 // exhausted describes some attempts that all met the same error.
@@ -57,6 +77,9 @@ type tally struct {
 	whole  atomic.Int64
 	all    chan struct{}
 	answer error
+	// keys, unless zero, says that each message must come after the one that many before it.
+	keys  int
+	early atomic.Int64
 }
 
 // newTally expects n bodies, and gives each the same answer.
@@ -64,14 +87,24 @@ func newTally(n int, answer error) *tally {
 	return &tally{seen: make([]atomic.Bool, n), all: make(chan struct{}), answer: answer}
 }
 
-func (t *tally) handle(body []byte) error {
-	return t.note(string(body[:min(len(body), numberBytes)]), len(body))
+// numberOf returns a body's number, or -1 if it is not whole.
+func numberOf[B string | []byte](body B) int {
+	if len(body) == bodyBytes {
+		if i, err := strconv.Atoi(string(body[:numberBytes])); err == nil {
+			return i
+		}
+	}
+	return -1
 }
 
-func (t *tally) note(number string, size int) error {
-	i, err := strconv.Atoi(number)
-	if err == nil && size == bodyBytes && i < len(t.seen) && !t.seen[i].Swap(true) {
+func (t *tally) handle(body []byte) error { return t.note(numberOf(body)) }
+
+func (t *tally) note(i int) error {
+	if i >= 0 && i < len(t.seen) && !t.seen[i].Swap(true) {
 		t.whole.Add(1)
+		if t.keys > 0 && i >= t.keys && !t.seen[i-t.keys].Load() {
+			t.early.Add(1)
+		}
 	}
 	if t.calls.Add(1) == int64(len(t.seen)) {
 		close(t.all)
@@ -96,14 +129,25 @@ func (t *tally) wait(ctx context.Context) {
 func (t *tally) verify(n int) {
 	expect("distinct messages handled", t.whole.Load(), n)
 	expect("handler calls", t.calls.Load(), n)
+	expect("messages handled out of order", t.early.Load(), 0)
 }
 
 // desk lets one running worker serve one tally after another.
-type desk struct{ atomic.Pointer[tally] }
+type desk struct {
+	atomic.Pointer[tally]
+	// keys is that of each tally.
+	keys int
+}
 
 // admit starts a new tally.
 func (d *desk) admit(n int, answer error) *tally {
 	t := newTally(n, answer)
+	t.keys = d.keys
 	d.Store(t)
 	return t
 }
+
+// receiver is what a worker calls with the number of each body.
+type receiver func(ctx context.Context, i int) error
+
+func (d *desk) receive(_ context.Context, i int) error { return d.Load().note(i) }

@@ -2,13 +2,18 @@ package main
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 )
 
-const asynqQueue = "default"
+const (
+	asynqQueue = "default"
+	// receiptsFor is how long Parsec keeps a receipt by default.
+	receiptsFor = 24 * time.Hour
+)
 
 // asynqPeer has a connection for every writer and handler, so none waits for the pool.
 type asynqPeer struct {
@@ -27,26 +32,26 @@ func newAsynq(t *trial) *asynqPeer {
 	}
 }
 
-func (a *asynqPeer) enqueue(body []byte) {
-	must(a.client.EnqueueContext(a.ctx, asynq.NewTask(topic, body)))
+func (a *asynqPeer) enqueue(body []byte, opts ...asynq.Option) {
+	must(a.client.EnqueueContext(a.ctx, asynq.NewTask(topic, body), opts...))
 }
 
-func (a *asynqPeer) fill(n int) {
-	bodies := numbered(n)
-	share(n, writers, func(i int) { a.enqueue(bodies[i]) })
+func (a *asynqPeer) fill(bodies [][]byte) {
+	share(len(bodies), writers, func(i int) { a.enqueue(bodies[i]) })
 }
 
 // serve starts a server that looks for work every millisecond, not every
-// second, and that archives a task at its first failure.
-func (a *asynqPeer) serve() (stop func()) {
+// second, and that archives a task as soon as it is declined.
+func (a *asynqPeer) serve(receive receiver) (stop func()) {
 	server := asynq.NewServerFromRedisClient(a.redis, asynq.Config{
 		Concurrency: a.handlers, TaskCheckInterval: time.Millisecond, LogLevel: asynq.ErrorLevel,
 	})
-	check(server.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
-		if a.Load().handle(task.Payload()) != nil {
+	check(server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		err := receive(ctx, numberOf(task.Payload()))
+		if errors.Is(err, errDeclined) {
 			return asynq.SkipRetry
 		}
-		return nil
+		return err
 	})))
 	a.Cleanup(server.Shutdown)
 	return server.Shutdown
@@ -64,37 +69,39 @@ func (a *asynqPeer) info() *asynq.QueueInfo { return must(a.inspector.GetQueueIn
 
 // archive makes n dead letters by failing them, and leaves the server running.
 func (a *asynqPeer) archive(n int) (stop func()) {
-	a.fill(n)
+	a.fill(numbered(n))
 	failed := a.admit(n, errDeclined)
-	stop = a.serve()
+	stop = a.serve(a.receive)
 	failed.wait(a.ctx)
 	a.settle()
 	return stop
 }
 
-// fewHandlers also tries asynq at the concurrency of its README. It fetches in
+// asynqSides also tries asynq at the concurrency of its README. It fetches in
 // one loop, which many handlers can slow down by competing for Redis.
-func fewHandlers(run func(*trial)) side {
-	return side{"asynq, 10 handlers", func(t *trial) {
-		t.handlers = 10
-		run(t)
-	}}
+func asynqSides(run func(*trial)) []side {
+	return []side{{"asynq", run}, {"asynq, 10 handlers", withHandlers(10, run)}}
 }
 
-func asynqWrite(goroutines int) func(*trial) {
+func asynqWrite(goroutines, queues int) func(*trial) {
 	return func(t *trial) {
-		a := newAsynq(t)
-		t.writes(goroutines, a.enqueue, func() int { return a.info().Pending })
+		a, names := newAsynq(t), namesOf(asynqQueue, queues)
+		t.writes(goroutines, func(i int, body []byte) { a.enqueue(body, asynq.Queue(names[i%queues])) }, func() (n int) {
+			for _, name := range names {
+				n += int(must(a.redis.LLen(t.ctx, "asynq:{"+name+"}:pending").Result()))
+			}
+			return n
+		})
 	}
 }
 
 func asynqConsume(answer error) func(*trial) {
 	return func(t *trial) {
 		a := newAsynq(t)
-		a.fill(t.work)
+		a.fill(numbered(t.work))
 		handled := a.admit(t.work, answer)
 		t.timed(func() {
-			a.serve()
+			a.serve(a.receive)
 			handled.wait(t.ctx)
 			a.settle()
 		})
@@ -109,9 +116,15 @@ func asynqConsume(answer error) func(*trial) {
 
 func asynqDeliver(t *trial) {
 	a := newAsynq(t)
-	a.serve()
-	t.deliveries(&a.desk, a.enqueue, a.settle)
-	expect("tasks left", a.info().Size, 0)
+	a.serve(a.receive)
+	t.deliveries(&a.desk, func(_ int, body []byte) { a.enqueue(body, asynq.Retention(receiptsFor)) }, a.settle)
+	expect("tasks kept as completed", a.info().Completed-t.warmUp(), t.want)
+}
+
+func asynqIsolation(t *trial) {
+	a, w := newAsynq(t), newWard(t)
+	a.serve(w.receive)
+	w.measure(a.fill, func(body []byte) { a.enqueue(body, asynq.Retention(receiptsFor)) })
 }
 
 func asynqReplay(t *trial) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec"
@@ -27,12 +28,34 @@ func parkMany(s *scope, queue *dlq.Queue, n int) {
 	share(n, writers, func(i int) { park(bodies[i]) })
 }
 
-func parsecWrite(goroutines int) func(*trial) {
+func parsecWrite(goroutines, sinks int) func(*trial) {
 	return func(t *trial) {
-		st := t.open(t.scope)
-		park := parker(t.scope, st.start(t.scope, parsec.Options{}).DLQ())
-		t.writes(goroutines, park, func() int { return depth(t.scope, st.dlq) })
+		st, names, cause := t.open(t.scope), namesOf(topic, sinks), exhausted(1, errDeclined.Error())
+		queue := st.start(t.scope, parsec.Options{}).DLQ()
+		t.writes(goroutines, func(i int, body []byte) {
+			must(queue.Park(t.ctx, names[i%sinks], sink.Message{Body: body}, cause))
+		}, func() int { return depth(t.scope, st.dlq) })
 	}
+}
+
+// parsecSender starts a Parsec that enqueues, and leaves delivery to others.
+func parsecSender(t *trial) (p *parsec.Parsec, waiting func() int) {
+	st, unused := t.open(t.scope), sink.Func(topic, func(context.Context, sink.Message) error { return errDeclined })
+	return st.start(t.scope, parsec.Options{Sinks: []sink.Sink{unused}, NoWorkers: true}), func() int { return st.waiting(t.scope) }
+}
+
+func parsecEnqueueMany(t *trial) {
+	p, waiting := parsecSender(t)
+	bulkWrites(t, bulkSize, sink.Message{Body: text(bodyBytes)}, func(batch []sink.Message) {
+		must(p.EnqueueMany(t.ctx, topic, batch))
+	}, waiting)
+}
+
+func parsecEnqueueTx(t *trial) {
+	p, waiting := parsecSender(t)
+	t.transactions(dialPostgres(t.scope, t.url(), txConnections), func(tx pgx.Tx, body []byte) {
+		must(p.EnqueueTx(t.ctx, tx, topic, sink.Message{Body: body}))
+	}, waiting)
 }
 
 func parsecConsume(answer error) func(*trial) {
@@ -73,19 +96,54 @@ func (t *trial) consumes(client *redis.Client, handled *tally, start func()) {
 	handled.verify(t.want)
 }
 
-func parsecDeliver(t *trial) {
-	var d desk
-	opts := parsec.Options{Sinks: []sink.Sink{sink.Func(topic, func(_ context.Context, m sink.Message) error {
-		return d.Load().handle(m.Body)
+// parsecWorker starts a Parsec that delivers, and keeps receipts as it does by default.
+func parsecWorker(t *trial, receive receiver, level slog.Level) (*parsec.Parsec, stores) {
+	opts := parsec.Options{Logger: logAt(level), Sinks: []sink.Sink{sink.Func(topic, func(ctx context.Context, m sink.Message) error {
+		return receive(ctx, numberOf(m.Body))
 	})}}
 	if t.handlers != outboxHandlers {
 		opts.PerSink = map[string]parsec.SinkOptions{topic: {Concurrency: t.handlers}}
 	}
 	st := t.open(t.scope)
-	p := st.start(t.scope, opts)
-	enqueue := func(body []byte) { must(p.Enqueue(t.ctx, topic, sink.Message{Body: body})) }
-	t.deliveries(&d, enqueue, func() { st.awaitEmptyOutbox(t.scope) })
+	return st.start(t.scope, opts), st
+}
+
+func parsecDelivers(t *trial, d *desk, address func(i int) sink.Message) {
+	p, st := parsecWorker(t, d.receive, slog.LevelWarn)
+	t.deliveries(d, func(i int, body []byte) {
+		m := address(i)
+		m.Body = body
+		must(p.Enqueue(t.ctx, topic, m))
+	}, func() { st.awaitEmptyOutbox(t.scope) })
 	expect("dead letters", depth(t.scope, st.dlq), 0)
+}
+
+func parsecDeliver(t *trial) {
+	parsecDelivers(t, new(desk), func(int) sink.Message { return sink.Message{} })
+}
+
+func parsecDeliverTenants(t *trial) {
+	// All the keys together are a multiple of writers, so that each key has one writer.
+	const keysEach = 8
+	tenants, keys := namesOf("tenant", allTenants), namesOf("key", keysEach)
+	parsecDelivers(t, &desk{keys: allTenants * keysEach}, func(i int) sink.Message {
+		return sink.Message{Tenant: tenants[i%allTenants], OrderKey: keys[i/allTenants%keysEach]}
+	})
+}
+
+func parsecIsolation(t *trial) {
+	w, tenants := newWard(t), namesOf("tenant", allTenants)
+	p, _ := parsecWorker(t, w.receive, slog.LevelError)
+	message := func(body []byte) sink.Message {
+		return sink.Message{Tenant: tenants[w.tenantOf(numberOf(body))], Body: body}
+	}
+	w.measure(func(bodies [][]byte) {
+		messages := make([]sink.Message, len(bodies))
+		for i, body := range bodies {
+			messages[i] = message(body)
+		}
+		must(p.EnqueueMany(t.ctx, topic, messages))
+	}, func(body []byte) { must(p.Enqueue(t.ctx, topic, message(body))) })
 }
 
 func parsecReplay(t *trial) {

@@ -1,22 +1,24 @@
 package main
 
 import (
+	"fmt"
 	"slices"
+	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/redis/go-redis/v9"
 )
 
 // readBatch is how many messages a ceiling reads at a time.
 const readBatch = 256
 
-func boltWrite(batched bool) func(*trial) {
-	return func(t *trial) {
+// boltBatch is bbolt's Batch, which commits when it has size calls, or the first has waited for delay.
+func boltBatch(size int, delay time.Duration) side {
+	return side{fmt.Sprintf("bbolt Batch, %d, %s", size, delay), func(t *trial) {
 		bucket := t.place.(boltPlace).bucket(t.scope)
-		if batched {
-			bucket.commit = bucket.db.Batch
-		}
-		t.writes(writers, func(body []byte) { bucket.write([][]byte{body}) }, bucket.count)
-	}
+		bucket.commit, bucket.db.MaxBatchSize, bucket.db.MaxBatchDelay = bucket.db.Batch, size, delay
+		t.writes(writers, func(_ int, body []byte) { bucket.write([][]byte{body}) }, bucket.count)
+	}}
 }
 
 func writeBatches(log plain, bodies [][]byte, size int) {
@@ -32,14 +34,28 @@ func drain(queue plainQueue, handled *tally) {
 
 func (t *trial) plainQueue() plainQueue { return t.plain(t.scope, 1).(plainQueue) }
 
-// plainWrite commits as many messages at a time as the row has goroutines.
-func plainWrite(goroutines int) func(*trial) {
+// plainWrite commits so many messages at a time.
+func plainWrite(size int) func(*trial) {
 	return func(t *trial) {
-		log, bodies := t.plain(t.scope, 1), numbered(t.work)
-		writeBatches(log, bodies[:t.warmUp()], goroutines)
-		t.timed(func() { writeBatches(log, bodies, goroutines) })
-		expect("messages stored", log.count()-t.warmUp(), t.want)
+		log := t.plain(t.scope, 1)
+		bulkWrites(t, size, text(bodyBytes), log.write, log.count)
 	}
+}
+
+func plainTransactions(t *trial) {
+	table := t.plain(t.scope, txConnections).(*plainTable)
+	t.transactions(table.pool, func(tx pgx.Tx, body []byte) {
+		must(tx.Exec(t.ctx, "INSERT INTO plain (body) VALUES ($1)", body))
+	}, table.count)
+}
+
+// plainIsolation hands each message over as soon as it is stored, on a goroutine of its own.
+func plainIsolation(t *trial) {
+	log, w := t.plain(t.scope, 16), newWard(t)
+	w.measure(nil, func(body []byte) {
+		log.write([][]byte{body})
+		check(w.receive(t.ctx, numberOf(body)))
+	})
 }
 
 func plainConsume(answer error) func(*trial) {

@@ -13,6 +13,9 @@ import (
 	"github.com/riverqueue/river/rivertype"
 )
 
+// riverAhead is a number of workers with which River's fetches are as large as Parsec's reads.
+const riverAhead = 2000
+
 // riverArgs holds the body as text, which spares River a base64 encoding.
 type riverArgs struct {
 	Body string `json:"body"`
@@ -27,6 +30,8 @@ type riverPeer struct {
 	desk
 	pool   *pgxpool.Pool
 	client *river.Client[pgx.Tx]
+	// workerSettings ends the URL of the workers' connections.
+	workerSettings string
 }
 
 func newRiver(t *trial, connections int) *riverPeer {
@@ -36,17 +41,26 @@ func newRiver(t *trial, connections int) *riverPeer {
 	return &riverPeer{trial: t, pool: pool, client: must(river.NewClient(driver, &river.Config{Logger: logger}))}
 }
 
-func (r *riverPeer) insert(body []byte) { must(r.client.Insert(r.ctx, riverArgs{string(body)}, nil)) }
+func (r *riverPeer) insert(_ int, body []byte) {
+	must(r.client.Insert(r.ctx, riverArgs{string(body)}, nil))
+}
+
+func (r *riverPeer) insertMany(bodies [][]byte, opts *river.InsertOpts) {
+	jobs := make([]river.InsertManyParams, len(bodies))
+	for i, body := range bodies {
+		jobs[i] = river.InsertManyParams{Args: riverArgs{string(body)}, InsertOpts: opts}
+	}
+	must(r.client.InsertManyFast(r.ctx, jobs))
+}
 
 // serve starts workers on their own pool, with the shortest cooldown and poll
 // interval that River accepts.
-func (r *riverPeer) serve() (stop func()) {
+func (r *riverPeer) serve(receive receiver) (stop func()) {
 	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(_ context.Context, job *river.Job[riverArgs]) error {
-		body := job.Args.Body
-		return r.Load().note(body[:min(len(body), numberBytes)], len(body))
+	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[riverArgs]) error {
+		return receive(ctx, numberOf(job.Args.Body))
 	}))
-	client := must(river.NewClient(riverpgxv5.New(dialPostgres(r.scope, r.url(), 8)), &river.Config{
+	client := must(river.NewClient(riverpgxv5.New(dialPostgres(r.scope, r.url()+r.workerSettings, 8)), &river.Config{
 		FetchCooldown: river.FetchCooldownMin, FetchPollInterval: river.FetchPollIntervalMin,
 		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: r.handlers}},
 		Workers: workers, Logger: logAt(slog.LevelError),
@@ -61,6 +75,8 @@ func (r *riverPeer) jobs(state rivertype.JobState) int {
 	return number(r.ctx, r.pool, "SELECT count(*) FROM river_job WHERE state = $1", string(state))
 }
 
+func (r *riverPeer) available() int { return r.jobs(rivertype.JobStateAvailable) }
+
 func (r *riverPeer) settle() {
 	r.await("River to record its results", func() bool { return r.jobs(rivertype.JobStateRunning) == 0 })
 }
@@ -68,14 +84,10 @@ func (r *riverPeer) settle() {
 // discard makes n dead letters by failing them, and leaves the workers running.
 // The vacuum clears the row versions that this leaves, which would slow River.
 func (r *riverPeer) discard(n int) (stop func()) {
-	jobs := make([]river.InsertManyParams, n)
-	for i, body := range numbered(n) {
-		jobs[i] = river.InsertManyParams{Args: riverArgs{string(body)}, InsertOpts: &river.InsertOpts{MaxAttempts: 1}}
-	}
-	must(r.client.InsertManyFast(r.ctx, jobs))
+	r.insertMany(numbered(n), &river.InsertOpts{MaxAttempts: 1})
 	r.analyze()
 	failed := r.admit(n, errDeclined)
-	stop = r.serve()
+	stop = r.serve(r.receive)
 	failed.wait(r.ctx)
 	r.settle()
 	must(r.pool.Exec(r.ctx, "VACUUM ANALYZE river_job"))
@@ -89,24 +101,46 @@ func discarded() *river.JobListParams {
 func riverWrite(goroutines, connections int) func(*trial) {
 	return func(t *trial) {
 		r := newRiver(t, connections)
-		t.writes(goroutines, r.insert, func() int { return r.jobs(rivertype.JobStateAvailable) })
+		t.writes(goroutines, r.insert, r.available)
 	}
+}
+
+func riverInsertMany(t *trial) {
+	r := newRiver(t, 1)
+	bulkWrites(t, bulkSize, river.InsertManyParams{Args: riverArgs{string(text(bodyBytes))}}, func(batch []river.InsertManyParams) {
+		must(r.client.InsertManyFast(t.ctx, batch))
+	}, r.available)
+}
+
+func riverInsertTx(t *trial) {
+	r := newRiver(t, txConnections)
+	t.transactions(r.pool, func(tx pgx.Tx, body []byte) {
+		must(r.client.InsertTx(t.ctx, tx, riverArgs{string(body)}, nil))
+	}, r.available)
+}
+
+func riverIsolation(t *trial) {
+	r, w := newRiver(t, 16), newWard(t)
+	r.serve(w.receive)
+	w.measure(func(bodies [][]byte) { r.insertMany(bodies, nil) }, func(body []byte) { r.insert(0, body) })
 }
 
 func riverDeliver(connections int) func(*trial) {
 	return func(t *trial) {
 		r := newRiver(t, connections)
-		r.serve()
+		r.serve(r.receive)
 		t.deliveries(&r.desk, r.insert, r.settle)
 		expect("jobs completed", r.jobs(rivertype.JobStateCompleted)-t.warmUp(), t.want)
 	}
 }
 
 // riverReplay retries job by job, which is all that River's API offers, but
-// from several connections and with many jobs to a commit.
+// from several connections and with many jobs to a commit. Its workers skip the
+// synchronous commit, since Parsec's leases do.
 func riverReplay(t *trial) {
 	const connections = 8
 	r := newRiver(t, connections)
+	r.workerSettings = "&synchronous_commit=off"
 	r.discard(t.work)
 	handled := r.admit(t.work, nil)
 	t.timed(func() {

@@ -11,17 +11,24 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-func watermillPublisher(client *redis.Client) (publisher message.Publisher, publish func(body []byte)) {
+func watermillPublisher(client *redis.Client) (publisher message.Publisher, publish func(stream string, body []byte)) {
 	publisher = must(redisstream.NewPublisher(redisstream.PublisherConfig{Client: client}, nil))
-	return publisher, func(body []byte) {
-		check(publisher.Publish(topic, message.NewMessage(watermill.NewUUID(), body)))
+	return publisher, func(stream string, body []byte) {
+		check(publisher.Publish(stream, message.NewMessage(watermill.NewUUID(), body)))
 	}
 }
 
-func watermillWrite(t *trial) {
-	client := dialRedis(t.scope, t.url(), writers)
-	_, publish := watermillPublisher(client)
-	t.writes(writers, publish, plainStream{t.ctx, client}.count)
+func watermillWrite(streams int) func(*trial) {
+	return func(t *trial) {
+		client, names := dialRedis(t.scope, t.url(), writers), namesOf(topic, streams)
+		_, publish := watermillPublisher(client)
+		t.writes(writers, func(i int, body []byte) { publish(names[i%streams], body) }, func() (n int) {
+			for _, name := range names {
+				n += int(must(client.XLen(t.ctx, name).Result()))
+			}
+			return n
+		})
+	}
 }
 
 // watermillConsume has a group member for each handler, since a subscription
@@ -33,7 +40,7 @@ func watermillConsume(answer error) func(*trial) {
 		client := dialRedis(t.scope, t.url(), 2*t.handlers+8)
 		publisher, publish := watermillPublisher(client)
 		bodies := numbered(t.work)
-		share(t.work, writers, func(i int) { publish(bodies[i]) })
+		share(t.work, writers, func(i int) { publish(topic, bodies[i]) })
 
 		handled := newTally(t.work, answer)
 		handler := func(m *message.Message) ([]*message.Message, error) { return nil, handled.handle(m.Payload) }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/pprof/profile"
 )
@@ -34,7 +35,7 @@ func TestEverySideIsChecked(t *testing.T) {
 				server := r.server(s)
 				for _, sd := range r.sides() {
 					do := func(work int) error {
-						return try(func() { sd.speed(s.ctx, server, trial{work: work, want: n, handlers: 4}) })
+						return try(func() { sd.once(s.ctx, server, trial{work: work, want: n, handlers: 4}) })
 					}
 					if err := do(n); err != nil {
 						t.Errorf("%s did all its work, and failed: %v", sd.name, err)
@@ -56,6 +57,29 @@ func TestTallyNoticesRepeatsAndCutBodies(t *testing.T) {
 		if try(func() { handled.verify(2) }) == nil {
 			t.Errorf("a %s body passed the check", name)
 		}
+	}
+}
+
+func TestTallyNoticesDisorder(t *testing.T) {
+	handled := (&desk{keys: 2}).admit(3, nil)
+	_, _, _ = handled.note(1), handled.note(2), handled.note(0)
+	if try(func() { handled.verify(3) }) == nil {
+		t.Error("a message that overtook one of its key passed the check")
+	}
+}
+
+func TestShortRunsDoNotCount(t *testing.T) {
+	e := entrant{work: 10, least: 5 * time.Second, side: side{run: func(t *trial) { t.took = time.Duration(t.work) * time.Millisecond }}}
+	if got := e.next(t.Context(), row{}.server(nil), settings{}); got.took < e.least {
+		t.Errorf("a run of %s counted", got.took)
+	}
+}
+
+func TestShorterDelayWins(t *testing.T) {
+	r := row{unit: delayUnit, peers: []side{{name: "slow"}, {name: "quick"}}}
+	got := r.summarize([][]float64{{100}, {1000}, {0.1}, {0.5}})
+	if want := (result{Ours: 10_000, Peer: 2_000_000, PeerName: "quick", Ratio: 200, Ceiling: 1000, Unit: delayUnit}); got != want {
+		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 

@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/shirou/gopsutil/v4/process"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq/redisdlq"
@@ -140,25 +136,4 @@ func (st *site) drain(n int) float64 {
 	check(p.Close())
 	expect("messages delivered", st.delivered.Load()-before, n)
 	return speed
-}
-
-// processorTime is what this process and the servers that it has started have used.
-func processorTime(ctx context.Context) (total time.Duration) {
-	all := must(process.ProcessesWithContext(ctx))
-	ours := []int32{int32(os.Getpid())}
-	for i := 0; i < len(ours); i++ {
-		for _, p := range all {
-			if parent, err := p.PpidWithContext(ctx); err == nil && parent == ours[i] {
-				ours = append(ours, p.Pid)
-			}
-		}
-	}
-	for _, p := range all {
-		if slices.Contains(ours, p.Pid) {
-			if times, err := p.TimesWithContext(ctx); err == nil {
-				total += time.Duration((times.User + times.System) * float64(time.Second))
-			}
-		}
-	}
-	return total
 }

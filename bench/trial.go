@@ -1,14 +1,12 @@
 package main
 
 import (
-	"bytes"
-	"os"
 	"runtime"
-	"runtime/pprof"
 	"slices"
 	"time"
 
-	"github.com/google/pprof/profile"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 const (
@@ -21,6 +19,13 @@ const (
 	group = "billing"
 	// deadLetters is the stream that takes failed messages.
 	deadLetters = topic + ".dead"
+	// bulkSize is how many messages a bulk enqueue takes at a time.
+	bulkSize = 1000
+	// txConnections is how many transactions are open at a time.
+	txConnections = 16
+	// ballastBytes stands for an application's own heap. Without it, whichever side
+	// happens to hold the most memory would be collected the least often.
+	ballastBytes = 32 << 20
 )
 
 // trial is one run of one side of a row, on an empty place.
@@ -32,13 +37,24 @@ type trial struct {
 	work, want int
 	handlers   int
 	profiler   *profiler
+	// metered asks for used.
+	metered bool
 
-	took time.Duration
+	// took is the length of the timed part, and used the processor time of client and server in it.
+	took, used time.Duration
+	// delay is the result of a row that measures a delay, not a speed.
+	delay time.Duration
 }
 
 // timed is the part of a trial that counts.
 func (t *trial) timed(f func()) {
+	ballast := make([]byte, ballastBytes)
+	defer runtime.KeepAlive(ballast)
 	runtime.GC()
+	if t.metered {
+		before := processorTime(t.ctx)
+		defer func() { t.used = processorTime(t.ctx) - before }()
+	}
 	if t.profiler != nil {
 		defer t.profiler.record()()
 	}
@@ -48,23 +64,54 @@ func (t *trial) timed(f func()) {
 }
 
 // warmUp is how many operations come before the clock starts.
-func (t *trial) warmUp() int { return t.want/8 + 1 }
+func (t *trial) warmUp() int { return t.want/16 + 1 }
 
-// writes times put, after a warm-up, and checks with count what it stored.
-func (t *trial) writes(goroutines int, put func(body []byte), count func() int) {
-	bodies := numbered(t.work)
-	op := func(i int) { put(bodies[i]) }
-	share(t.warmUp(), goroutines, op)
-	t.timed(func() { share(t.work, goroutines, op) })
+// stores times write, after a warm-up, and checks with count what it stored.
+func (t *trial) stores(write func(n int), count func() int) {
+	write(t.warmUp())
+	t.timed(func() { write(t.work) })
 	expect("messages stored", count()-t.warmUp(), t.want)
+}
+
+// writes is stores, with a call of put for each message.
+func (t *trial) writes(goroutines int, put func(i int, body []byte), count func() int) {
+	body := text(bodyBytes)
+	t.stores(func(n int) { share(n, goroutines, func(i int) { put(i, body) }) }, count)
+}
+
+// bulkWrites is stores, with a call of put for each batch of the given size.
+func bulkWrites[M any](t *trial, size int, message M, put func([]M), count func() int) {
+	batch := slices.Repeat([]M{message}, size)
+	t.stores(func(n int) {
+		for ; n > 0; n -= size {
+			put(batch[:min(n, size)])
+		}
+	}, count)
+}
+
+// transactions is stores, with a transaction for each message, in which put follows the insert of an order.
+func (t *trial) transactions(pool *pgxpool.Pool, put func(tx pgx.Tx, body []byte), count func() int) {
+	must(pool.Exec(t.ctx, "CREATE TABLE orders (id bigserial PRIMARY KEY, cents bigint NOT NULL)"))
+	t.writes(txConnections, func(i int, body []byte) {
+		check(pgx.BeginFunc(t.ctx, pool, func(tx pgx.Tx) error {
+			must(tx.Exec(t.ctx, "INSERT INTO orders (cents) VALUES ($1)", i))
+			put(tx, body)
+			return nil
+		}))
+	}, count)
+	expect("orders stored", number(t.ctx, pool, "SELECT count(*) FROM orders")-t.warmUp(), t.want)
 }
 
 // deliveries times put from many goroutines until a running worker has handled
 // every message at d. After the clock stops, settle waits for the bookkeeping.
-func (t *trial) deliveries(d *desk, put func(body []byte), settle func()) {
-	bodies := numbered(t.work)
+// Messages whose numbers differ by a multiple of writers are put in order.
+func (t *trial) deliveries(d *desk, put func(i int, body []byte), settle func()) {
 	deliver := func(handled *tally) {
-		share(len(handled.seen), writers, func(i int) { put(bodies[i]) })
+		share(writers, writers, func(first int) {
+			for i := first; i < len(handled.seen); i += writers {
+				put(i, nthBody(i))
+			}
+		})
 		handled.wait(t.ctx)
 	}
 	deliver(d.admit(t.warmUp(), nil))
@@ -98,22 +145,4 @@ func (t *trial) pages(page func(each func(size int))) {
 func median[T float64 | time.Duration](values []T) T {
 	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-// profiler joins the CPU profiles of many timed parts into one.
-type profiler struct{ parts []*profile.Profile }
-
-func (p *profiler) record() (stop func()) {
-	var part bytes.Buffer
-	check(pprof.StartCPUProfile(&part))
-	return func() {
-		pprof.StopCPUProfile()
-		p.parts = append(p.parts, must(profile.Parse(&part)))
-	}
-}
-
-func (p *profiler) save(path string) {
-	var merged bytes.Buffer
-	check(must(profile.Merge(p.parts)).Write(&merged))
-	check(os.WriteFile(path, merged.Bytes(), 0o644))
 }
