@@ -41,7 +41,16 @@ func parsecWrite(goroutines, sinks int) func(*trial) {
 // parsecSender starts a Parsec that enqueues, and leaves delivery to others.
 func parsecSender(t *trial) (p *parsec.Parsec, waiting func() int) {
 	st, unused := t.open(t.scope), sink.Func(topic, func(context.Context, sink.Message) error { return errDeclined })
-	return st.start(t.scope, parsec.Options{Sinks: []sink.Sink{unused}, NoWorkers: true}), func() int { return st.waiting(t.scope) }
+	p = st.start(t.scope, parsec.Options{Sinks: []sink.Sink{unused}, NoWorkers: true})
+	return p, func() int {
+		// Each Status takes in what transactions have committed, for as long as it may.
+		for before, n := -1, 0; ; before = n {
+			must(p.Status(t.ctx))
+			if n = st.waiting(t.scope); n == before {
+				return n
+			}
+		}
+	}
 }
 
 func parsecEnqueueMany(t *trial) {
@@ -131,7 +140,9 @@ func parsecDeliverTenants(t *trial) {
 	})
 }
 
+// parsecIsolation sets no concurrency, whatever the table's: one that is set would be shared with the sends that hang.
 func parsecIsolation(t *trial) {
+	t.handlers = outboxHandlers
 	w, tenants := newWard(t), namesOf("tenant", allTenants)
 	p, _ := parsecWorker(t, w.receive, slog.LevelError)
 	message := func(body []byte) sink.Message {
