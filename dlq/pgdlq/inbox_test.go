@@ -149,7 +149,7 @@ func (db database) sqlFunctions(t *testing.T) {
 	schema := db.schema(t)
 	b := openBox(t, open(t, db.url, schema))
 	var given, made string
-	sendAt := time.Now().Add(time.Hour)
+	before, sendAt := sink.NewID(), time.Now().Add(time.Hour)
 	check(t, db.pool.QueryRow(t.Context(), "SELECT "+schema+`_outbox.enqueue('orders', 'é\x', tenant => 'cus_42', order_key => 'order-88',
 		message_id => 'evt_1', subject => 'Paid', recipient => '{"url": "u"}', headers => '{"A": "\"b\""}')`).Scan(&given))
 	check(t, db.pool.QueryRow(t.Context(), "SELECT "+schema+`_outbox.enqueue_bytes('orders', '\x00ff', send_at => $1)`, sendAt).Scan(&made))
@@ -166,6 +166,9 @@ func (db database) sqlFunctions(t *testing.T) {
 	}
 	if given != "evt_1" || !regexp.MustCompile(`^msg_[A-Z2-7]{26}$`).MatchString(made) || made == decode(t, rows[2]).ID {
 		t.Errorf("got the ids %q and %q", given, made)
+	}
+	if id := sink.NewID(); made[:8] != id[:8] && made[:8] != before[:8] {
+		t.Errorf("the id %s does not start with the time, as %s does", made, id)
 	}
 	if rows[0].Due != 0 || rows[1].Due != outbox.TimeOf(sendAt) || rows[2].Due != 0 || time.Since(rows[0].Accepted.Time()).Abs() > time.Hour {
 		t.Errorf("the times are wrong in %+v", rows)

@@ -13,7 +13,7 @@ import (
 	"github.com/parsec/parsec/outbox"
 )
 
-// tidyInterval is how long after a call the outbox folds its counts and deletes what has expired.
+// tidyInterval is how long after a write the outbox folds its counts and deletes what has expired.
 const tidyInterval = time.Second
 
 // outboxStore is the outbox beside a Store.
@@ -84,10 +84,6 @@ func (o *outboxStore) callProcedure(ctx context.Context, action, call string, ar
 	if _, err := o.ready(ctx); err != nil {
 		return err
 	}
-	select {
-	case o.tidyWanted <- struct{}{}:
-	default:
-	}
 	return o.queryRow(ctx, action, "CALL "+o.schema.quoted()+"."+call, args, into...)
 }
 
@@ -98,6 +94,14 @@ func (o *outboxStore) callFunction(ctx context.Context, action, call string, arg
 	}
 	return o.query(ctx, action, "SELECT * FROM "+o.schema.quoted()+"."+call, args,
 		func(rows pgx.Rows, _ *pgtype.Map) error { return read(rows) })
+}
+
+// wantTidy is for the calls that write. A process with workers makes one with each heartbeat.
+func (o *outboxStore) wantTidy() {
+	select {
+	case o.tidyWanted <- struct{}{}:
+	default:
+	}
 }
 
 // startTidy tidies in the background, so that no caller waits for it.

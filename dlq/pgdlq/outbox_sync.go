@@ -23,6 +23,7 @@ func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.
 		column(pgtype.Int8ArrayOID, req.Writes, func(w *outbox.Write) int64 { return w.TTL.Microseconds() }),
 		{pgtype.Int8OID, req.Since},
 		{pgtype.Int8OID, pgtype.Int8{Int64: cursor, Valid: req.Watch && req.Cursor != ""}},
+		{pgtype.TextOID, pgtype.Text{String: req.Writer, Valid: req.Writer != ""}},
 	}
 	var (
 		result               outbox.SyncResult
@@ -30,7 +31,10 @@ func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.
 		versions, ttls       []int64
 		timed                []bool
 	)
-	const call = "sync_entries($1,$2,$3,$4,$5,$6,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL)"
+	if len(req.Writes) > 0 {
+		defer o.wantTidy()
+	}
+	const call = "sync_entries($1,$2,$3,$4,$5,$6,$7,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL)"
 	err = o.callProcedure(ctx, "read or write shared entries", call, args, &result.Written, &result.Now,
 		&names, &values, &versions, &ttls, &result.Version, &lanes, &timed, &cursor, &result.Missed, &result.More)
 	if err != nil {

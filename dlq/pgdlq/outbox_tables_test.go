@@ -26,6 +26,8 @@ func TestOutboxTables(t *testing.T) {
 	t.Run("nothing left behind", db.nothingLeftBehind)
 	t.Run("counts across folds", db.countsAcrossFolds)
 	t.Run("same as memory", db.sameAsMemory)
+	t.Run("a put passes a settle", db.putPassesSettle)
+	t.Run("a key changes hands", db.keyChangesHands)
 	t.Run("disk full", db.outboxDiskFull)
 	t.Run("plans", db.outboxPlans)
 }
@@ -164,12 +166,12 @@ func (db database) nothingLeftBehind(t *testing.T) {
 	}
 	for _, table := range append(tables, "messages", "states", "lanes") {
 		eventually(t, table+" is empty", func() bool {
-			_, err := b.Sync(t.Context(), outbox.SyncRequest{})
+			_, err := b.Sync(t.Context(), outbox.SyncRequest{Writes: []outbox.Write{{Entry: outbox.Entry{Name: "refused", Version: 1}}}})
 			check(t, err)
 			return db.rows(t, schema, table) == 0
 		})
 	}
-	if db.rows(t, schema, "totals") != 1 || db.number(t, "SELECT count(lanes) FROM "+schema+".totals") != 0 {
+	if db.rows(t, schema, "totals") != 2 || db.number(t, "SELECT count(lanes) FROM "+schema+".totals") != 0 {
 		t.Error("totals still names lanes")
 	}
 	after, err := b.Sync(t.Context(), outbox.SyncRequest{Watch: true, Cursor: before.Cursor})

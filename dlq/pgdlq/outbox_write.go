@@ -35,14 +35,17 @@ func (o *outboxStore) put(ctx context.Context, req outbox.PutRequest, arrivals [
 		firstSeq pgtype.Int8
 		outcomes pgtype.FlatArray[int16]
 	)
+	defer o.wantTidy()
 	const call = "put_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19,$20,NULL,NULL)"
 	if err := o.callProcedure(ctx, "add messages", call, args, &firstSeq, &outcomes); err != nil {
 		return nil, err
 	}
 	results := make([]outbox.PutResult, len(outcomes))
 	for i, outcome := range outcomes {
-		if results[i].Outcome = outbox.Outcome(outcome); results[i].Outcome == outbox.Stored { //nolint:gosec // from 0 to 3
-			results[i].Seq = firstSeq.Int64 + int64(i)
+		if outcome > 0 {
+			results[i].Outcome = outbox.Outcome(outcome) //nolint:gosec // at most 3
+		} else {
+			results[i] = outbox.PutResult{Outcome: outbox.Stored, Seq: firstSeq.Int64 + int64(i), First: outcome < 0}
 		}
 	}
 	return results, nil
@@ -53,7 +56,10 @@ func rowArgs(rows []outbox.NewRow) ([]arg, error) {
 	size := 0
 	sinks := []string{}
 	sinkOf := make([]int32, len(rows))
+	var hasKey, hasNote, hasUnique, hasForce bool
 	for i := range rows {
+		hasKey, hasNote = hasKey || rows[i].OrderKey != "", hasNote || len(rows[i].Note) > 0
+		hasUnique, hasForce = hasUnique || rows[i].UniqueUntil > 0, hasForce || rows[i].Force
 		size += len(rows[i].Data) + len(rows[i].Note)
 		place := slices.Index(sinks, rows[i].Sink)
 		if place < 0 {
@@ -69,16 +75,16 @@ func rowArgs(rows []outbox.NewRow) ([]arg, error) {
 		{pgtype.TextArrayOID, sinks},
 		{pgtype.Int4ArrayOID, sinkOf},
 		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return encodeLane(r.Lane) }),
-		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return nilIfEmpty([]byte(r.OrderKey)) }),
+		sparse(hasKey, pgtype.ByteaArrayOID, rows, func(r *row) []byte { return nilIfEmpty([]byte(r.OrderKey)) }),
 		column(pgtype.Int2ArrayOID, rows, func(r *row) int16 { return int16(r.Rank) }),
 		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return r.IDHash }),
 		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return int64(r.Accepted) }),
 		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return int64(r.Due) }),
 		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return r.Data }),
-		column(pgtype.ByteaArrayOID, rows, func(r *row) []byte { return nilIfEmpty(r.Note) }),
-		column(pgtype.UUIDArrayOID, rows, func(r *row) pgtype.UUID { return pgtype.UUID{Bytes: r.Unique, Valid: r.UniqueUntil > 0} }),
-		column(pgtype.Int8ArrayOID, rows, func(r *row) int64 { return int64(r.UniqueUntil) }),
-		column(pgtype.BoolArrayOID, rows, func(r *row) bool { return r.Force }),
+		sparse(hasNote, pgtype.ByteaArrayOID, rows, func(r *row) []byte { return nilIfEmpty(r.Note) }),
+		sparse(hasUnique, pgtype.UUIDArrayOID, rows, func(r *row) pgtype.UUID { return pgtype.UUID{Bytes: r.Unique, Valid: r.UniqueUntil > 0} }),
+		sparse(hasUnique, pgtype.Int8ArrayOID, rows, func(r *row) int64 { return int64(r.UniqueUntil) }),
+		sparse(hasForce, pgtype.BoolArrayOID, rows, func(r *row) bool { return r.Force }),
 	}, nil
 }
 
@@ -89,6 +95,14 @@ func column[T, F any](oid uint32, items []T, field func(*T) F) arg {
 		values[i] = field(&items[i])
 	}
 	return arg{oid, values}
+}
+
+// sparse is column for a field that often no item has. It is then a NULL.
+func sparse[T, F any](used bool, oid uint32, items []T, field func(*T) F) arg {
+	if !used {
+		return arg{oid, nil}
+	}
+	return column(oid, items, field)
 }
 
 // nilIfEmpty makes no bytes a NULL.
@@ -111,13 +125,25 @@ func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]o
 	if req.Keep != nil {
 		keep = *req.Keep
 	}
+	var (
+		remove = make(pgtype.FlatArray[int64], 0, len(req.Changes))
+		others []outbox.Change
+	)
+	for i := range req.Changes {
+		if c := &req.Changes[i]; c.Action == outbox.Remove {
+			remove = append(remove, c.Row.Seq)
+		} else {
+			others = append(others, *c)
+		}
+	}
 	args := []arg{
 		{pgtype.TextOID, req.Sink},
 		{pgtype.Int8OID, int64(req.Now)},
-		column(pgtype.Int8ArrayOID, req.Changes, func(c *outbox.Change) int64 { return c.Row.Seq }),
-		column(pgtype.Int2ArrayOID, req.Changes, func(c *outbox.Change) int16 { return int16(c.Action) }),
-		column(pgtype.Int8ArrayOID, req.Changes, func(c *outbox.Change) int64 { return int64(c.Due) }),
-		column(pgtype.ByteaArrayOID, req.Changes, func(c *outbox.Change) []byte { return nilIfEmpty(c.Note) }),
+		{pgtype.Int8ArrayOID, remove},
+		column(pgtype.Int8ArrayOID, others, func(c *outbox.Change) int64 { return c.Row.Seq }),
+		column(pgtype.Int2ArrayOID, others, func(c *outbox.Change) int16 { return int16(c.Action) }),
+		column(pgtype.Int8ArrayOID, others, func(c *outbox.Change) int64 { return int64(c.Due) }),
+		column(pgtype.ByteaArrayOID, others, func(c *outbox.Change) []byte { return nilIfEmpty(c.Note) }),
 		{pgtype.Int8OID, int64(receipts.At)},
 		{pgtype.ByteaOID, receipts.Keys},
 		{pgtype.ByteaOID, receipts.Data},
@@ -129,7 +155,8 @@ func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]o
 		{pgtype.Int8OID, pgtype.Int8{Int64: keep.Bytes, Valid: req.Keep != nil}},
 	}
 	var found, advanced pgtype.FlatArray[int64]
-	const call = "settle_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,NULL,NULL)"
+	defer o.wantTidy()
+	const call = "settle_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,NULL,NULL)"
 	if err := o.callProcedure(ctx, "settle messages", call, args, &found, &advanced); err != nil {
 		return nil, err
 	}

@@ -15,8 +15,7 @@ CREATE OR REPLACE FUNCTION @schema@.pin_plans() RETURNS text LANGUAGE sql AS $$
 $$;
 
 -- Locks are taken in this order: puts, sinks, history. Only a put takes several
--- sinks, and puts take turns, so none deadlocks. Sinks share 256 locks, which
--- keeps a put of many within the server's table of locks.
+-- sinks, and puts take turns, so none deadlocks.
 CREATE OR REPLACE FUNCTION @schema@.take_lock(_name text) RETURNS void LANGUAGE sql AS $$
   SELECT pg_advisory_xact_lock(hashtextextended('outbox ' || _name, @salt@))
 $$;
@@ -25,17 +24,10 @@ CREATE OR REPLACE FUNCTION @schema@.micros(_t timestamptz) RETURNS bigint LANGUA
   SELECT (extract(epoch FROM _t) * 1000000)::bigint
 $$;
 
--- Locks a sink and returns its totals, made ready to be appended as the next row.
-CREATE OR REPLACE FUNCTION @schema@.next_totals(_sink text, OUT _t @schema@.totals) LANGUAGE plpgsql AS $$
-BEGIN
-  PERFORM @schema@.take_lock((hashtext(_sink) & 255)::text);
-  SELECT n + 1, count, holds, head, last_seq, history_bytes, sink INTO _t
-  FROM @schema@.totals WHERE sink = _sink ORDER BY n DESC LIMIT 1;
-  IF NOT FOUND THEN
-    INSERT INTO @schema@.folds (sink) VALUES (_sink) ON CONFLICT DO NOTHING;
-    _t := ROW(1, 0, 0, 0, 0, 0, _sink, NULL, NULL);
-  END IF;
-END
+-- A settle holds its sink's lock. A put takes it only if a settle could change what
+-- it does. Sinks share 256 locks, which keeps a put of many within the server's table of locks.
+CREATE OR REPLACE FUNCTION @schema@.take_sink_lock(_sink text) RETURNS void LANGUAGE sql AS $$
+  SELECT @schema@.take_lock((hashtext(_sink) & 255)::text)
 $$;
 
 -- Follows the commit of a call that began at the given time. Inside a procedure,
@@ -50,14 +42,28 @@ $$;
 
 -- The rest are single queries, which the planner writes into their callers.
 
-CREATE OR REPLACE FUNCTION @schema@.all_totals() RETURNS SETOF @schema@.totals LANGUAGE sql STABLE AS $$
-  SELECT t.* FROM @schema@.folds f, LATERAL (SELECT * FROM @schema@.totals WHERE sink = f.sink ORDER BY n DESC LIMIT 1) t
+CREATE OR REPLACE FUNCTION @schema@.last_marks() RETURNS SETOF @schema@.marks LANGUAGE sql STABLE AS $$
+  SELECT * FROM @schema@.marks ORDER BY n DESC LIMIT 1
+$$;
+
+-- The last row of one of a sink's series of totals, or zeros.
+CREATE OR REPLACE FUNCTION @schema@.last_totals(_sink text, _by_put boolean)
+RETURNS TABLE (n bigint, count bigint, holds bigint, last_seq bigint, history_bytes bigint) LANGUAGE sql STABLE AS $$
+  (SELECT t.n, t.count, t.holds, t.last_seq, t.history_bytes FROM @schema@.totals t WHERE sink = _sink AND by_put = _by_put ORDER BY t.n DESC LIMIT 1)
+  UNION ALL SELECT 0, 0, 0, 0, 0 LIMIT 1
 $$;
 
 -- The changes to the counts of a sink's lanes since its last fold.
-CREATE OR REPLACE FUNCTION @schema@.unfolded(_sink text) RETURNS TABLE (n bigint, lane bytea, delta integer) LANGUAGE sql STABLE AS $$
-  SELECT t.n, unnest(lanes), unnest(deltas) FROM @schema@.totals t
-  WHERE sink = _sink AND t.n > (SELECT f.n FROM @schema@.folds f WHERE f.sink = _sink)
+CREATE OR REPLACE FUNCTION @schema@.unfolded(_sink text)
+RETURNS TABLE (by_put boolean, n bigint, lane bytea, delta integer) LANGUAGE sql STABLE AS $$
+  SELECT t.by_put, t.n, unnest(lanes), unnest(deltas)
+  FROM @schema@.folds f, LATERAL (VALUES (true, put_n), (false, settle_n)) folded (by_put, n),
+       LATERAL (SELECT * FROM @schema@.totals WHERE sink = _sink AND by_put = folded.by_put AND n > folded.n OFFSET 0) t
+  WHERE f.sink = _sink
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.first_of_sink(_sink text, _head bigint) RETURNS TABLE (seq bigint, accepted bigint) LANGUAGE sql STABLE AS $$
+  SELECT m.seq, m.accepted FROM @schema@.messages m WHERE sink = _sink AND m.seq >= _head AND rank > -2 ORDER BY m.seq LIMIT 1
 $$;
 
 -- A seq below which a lane has no message.
@@ -79,9 +85,11 @@ CREATE OR REPLACE FUNCTION @schema@.first_of_key(_sink text, _lane bytea, _key b
   LIMIT 1
 $$;
 
--- The highest seq, and the highest version of an entry, that have been given out.
-CREATE OR REPLACE FUNCTION @schema@.highest() RETURNS TABLE (seq bigint, version bigint) LANGUAGE sql STABLE AS $$
+-- The highest seq, and the highest version of an entry, that have been given out,
+-- and the highest seq whose notice is forgotten.
+CREATE OR REPLACE FUNCTION @schema@.highest() RETURNS TABLE (seq bigint, version bigint, forgotten bigint) LANGUAGE sql STABLE AS $$
   SELECT coalesce((SELECT last_seq FROM @schema@.puts WHERE last_seq > m.last_seq ORDER BY last_seq DESC LIMIT 1), m.last_seq),
-         coalesce((SELECT e.version FROM @schema@.shared_entries e WHERE e.version > m.version ORDER BY e.version DESC LIMIT 1), m.version)
-  FROM @schema@.marks m
+         coalesce((SELECT e.version FROM @schema@.shared_entries e WHERE e.version > m.version ORDER BY e.version DESC LIMIT 1), m.version),
+         m.last_seq
+  FROM @schema@.last_marks() m
 $$;

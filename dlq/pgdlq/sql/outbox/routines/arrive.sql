@@ -21,6 +21,21 @@ BEGIN
 END
 $$;
 
+-- new_id is sink.NewID: an id starts with the time, which keeps new ones together in the index.
+CREATE OR REPLACE FUNCTION @schema@.new_id(_now timestamptz, OUT _id text) LANGUAGE plpgsql AS $$
+DECLARE
+  _digits constant text := 'ABCDEFGHIJKLMNOPQRSTUVWXYZ234567';
+  _moment bigint := @schema@.micros(_now) / 8000;
+BEGIN
+  -- Two digits of base64 stand for each of base32.
+  _id := translate(left(encode(sha256(uuid_send(gen_random_uuid())), 'base64'), 19), 'abcdefghijklmnopqrstuvwxyz0189+/', _digits);
+  FOR i IN 0 .. 6 LOOP
+    _id := substr(_digits, (_moment >> 5 * i & 31)::integer + 1, 1) || _id;
+  END LOOP;
+  _id := 'msg_' || _id;
+END
+$$;
+
 -- enqueue_bytes adds a message that is sent if the transaction commits, and returns its id.
 CREATE OR REPLACE FUNCTION @schema@.enqueue_bytes(
   sink text, body bytea, tenant text DEFAULT NULL, order_key text DEFAULT NULL, message_id text DEFAULT NULL,
@@ -56,10 +71,9 @@ BEGIN
     RAISE invalid_parameter_value USING MESSAGE = _problem;
   END IF;
 
-  -- Two digits of base64 stand for each of base32.
-  message_id := coalesce(nullif(message_id, ''), 'msg_' || translate(
-    left(encode(sha256(uuid_send(gen_random_uuid())), 'base64'), 26),
-    'abcdefghijklmnopqrstuvwxyz0189+/', 'ABCDEFGHIJKLMNOPQRSTUVWXYZ234567'));
+  IF coalesce(message_id, '') = '' THEN
+    message_id := @schema@.new_id(_now);
+  END IF;
   INSERT INTO @schema@.arrivals VALUES (
     DEFAULT, DEFAULT, @schema@.micros(_now), CASE WHEN send_at > _now THEN @schema@.micros(send_at) ELSE 0 END,
     sink, body, message_id, tenant, order_key, subject, recipient::text, headers::text);
@@ -116,6 +130,11 @@ LANGUAGE plpgsql STABLE AS $$
 DECLARE
   _now pg_snapshot := pg_current_snapshot();
 BEGIN
+  _snapshot := _now;
+  IF _from IS NULL AND _snapshot = _seen::text THEN -- no transaction has ended since
+    RETURN NEXT;
+    RETURN;
+  END IF;
   PERFORM @schema@.pin_plans();
   -- Ids are not in commit order, so the search starts at the lowest id of any
   -- transaction that has ended since, and not behind all the rows that have gone.
@@ -127,6 +146,10 @@ BEGIN
           (SELECT id FROM @schema@.arrivals WHERE xid >= pg_snapshot_xmax(_seen) AND xid < pg_snapshot_xmax(_now) ORDER BY xid)) ended;
   ELSE
     _from := 0;
+  END IF;
+  IF _from IS NULL THEN
+    RETURN NEXT;
+    RETURN;
   END IF;
 
   FOR _id, _accepted, _send_at, _sink, _data, _message_id, _tenant, _order_key, _subject, _recipient, _headers IN
@@ -142,7 +165,6 @@ BEGIN
     _max_bytes := _max_bytes - octet_length(_data) - octet_length(concat(_message_id, _subject, _recipient, _headers));
   END LOOP;
   _id := NULL; _data := NULL;
-  _snapshot := _now;
   _first := _from;
   RETURN NEXT;
 END

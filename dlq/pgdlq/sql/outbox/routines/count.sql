@@ -23,11 +23,10 @@ LANGUAGE plpgsql STABLE AS $$
 BEGIN
   PERFORM @schema@.pin_plans();
   RETURN QUERY
-  SELECT sink COLLATE "default", count, holds,
-         coalesce((SELECT accepted FROM @schema@.messages m
-                   WHERE m.sink = t.sink AND seq >= t.head AND rank > -2 AND t.count > 0 ORDER BY seq LIMIT 1), 0),
-         history_bytes,
-         coalesce((SELECT at FROM @schema@.history WHERE id >= (SELECT history_from FROM @schema@.marks) ORDER BY id LIMIT 1), 0)
-  FROM @schema@.all_totals() t;
+  SELECT sink COLLATE "default", p.count + s.count, p.holds + s.holds,
+         coalesce((SELECT accepted FROM @schema@.first_of_sink(f.sink, f.head) WHERE p.count + s.count > 0), 0),
+         s.history_bytes,
+         coalesce((SELECT at FROM @schema@.history WHERE id >= (SELECT history_from FROM @schema@.last_marks()) ORDER BY id LIMIT 1), 0)
+  FROM @schema@.folds f, @schema@.last_totals(f.sink, true) p, @schema@.last_totals(f.sink, false) s;
 END
 $$;

@@ -34,10 +34,10 @@ BEGIN
   END LOOP;
 
   IF _bytes IS NOT NULL THEN
-    SELECT coalesce(sum(history_bytes), 0) + _added INTO _total FROM @schema@.all_totals();
+    SELECT coalesce(sum(history_bytes), 0) + _added INTO _total FROM @schema@.folds f, @schema@.last_totals(f.sink, false);
     FOR _b IN
       SELECT id, at, @schema@.batch_bytes(keys, data) AS bytes FROM @schema@.history
-      WHERE id >= (SELECT history_from FROM @schema@.marks) ORDER BY id LIMIT 5000
+      WHERE id >= (SELECT history_from FROM @schema@.last_marks()) ORDER BY id LIMIT 5000
     LOOP
       EXIT WHEN _b.at >= _since AND _total + _change <= _bytes AND _bytes > 0;
       _drop := _drop || _b.id;
@@ -61,7 +61,7 @@ BEGIN
   PERFORM @schema@.pin_plans();
   FOR _b IN
     SELECT * FROM @schema@.history
-    WHERE id < _before AND id >= (SELECT history_from FROM @schema@.marks)
+    WHERE id < _before AND id >= (SELECT history_from FROM @schema@.last_marks())
       AND (_sink IS NULL OR sink = _sink) AND (_contains IS NULL OR position(_contains IN keys) > 0)
     ORDER BY id DESC LIMIT _limit + 1
   LOOP

@@ -1,16 +1,19 @@
 -- judge_rows decides which rows of a put are stored, and records their unique ids.
--- The arguments are those of put_rows, and _counts has each sink's messages.
+-- The arguments are those of put_rows, but that _sink_room is 0 if there is surely room.
 CREATE OR REPLACE FUNCTION @schema@.judge_rows(
-  _now bigint, _sink_room bigint, _crowded bigint, _tenant_room bigint, _sinks text[], _counts bigint[],
+  _now bigint, _sink_room bigint, _crowded bigint, _tenant_room bigint, _sinks text[],
   _sink_of integer[], _lane bytea[], _rank smallint[], _unique uuid[], _until bigint[], _force boolean[],
   OUT _outcomes smallint[])
 LANGUAGE plpgsql AS $$
 DECLARE
+  _counts    bigint[];  -- each sink's messages
   _tenant_of integer[]; -- for each row, the first row of its tenant
   _waiting   bigint[];  -- at those places, the tenant's messages
   _s         integer;
 BEGIN
-  IF _sink_room > 0 AND (SELECT max(c) FROM unnest(_counts) c) + cardinality(_rank) > _crowded THEN
+  IF _sink_room > 0 THEN
+    PERFORM @schema@.take_sink_lock(name) FROM unnest(_sinks) name;
+    _counts := ARRAY(SELECT p.count + s.count FROM unnest(_sinks) name, @schema@.last_totals(name, true) p, @schema@.last_totals(name, false) s);
     WITH given AS (SELECT i, substr(lane, 1, length(lane) - 1) AS tenant
                    FROM unnest(_lane) WITH ORDINALITY AS g (lane, i)),
     counted AS (
@@ -36,7 +39,7 @@ BEGIN
         CONTINUE;
       END IF;
     END IF;
-    IF _sink_room > 0 AND _rank[i] > -2 AND NOT _force[i] THEN
+    IF _sink_room > 0 AND _rank[i] > -2 AND _force[i] IS NOT TRUE THEN
       IF _counts[_s] >= _sink_room THEN
         _outcomes[i] := 2;
         CONTINUE;
@@ -46,11 +49,9 @@ BEGIN
         CONTINUE;
       END IF;
     END IF;
-    IF _rank[i] > -2 THEN
+    IF _sink_room > 0 AND _rank[i] > -2 THEN
       _counts[_s] := _counts[_s] + 1;
-      IF _tenant_of IS NOT NULL THEN
-        _waiting[_tenant_of[i]] := _waiting[_tenant_of[i]] + 1;
-      END IF;
+      _waiting[_tenant_of[i]] := _waiting[_tenant_of[i]] + 1;
     END IF;
     IF _until[i] > 0 THEN
       -- The extra minute allows for callers whose clocks differ.
@@ -62,15 +63,51 @@ BEGIN
 END
 $$;
 
+-- find_fronts gives the outcome -1 to the rows of a put that are at the front of their keys: of each
+-- key's new rows the first, unless an older row comes before it. The arguments are those of put_rows.
+CREATE OR REPLACE FUNCTION @schema@.find_fronts(
+  _sinks text[], _sink_of integer[], _lane bytea[], _order_key bytea[], _rank smallint[], INOUT _outcomes smallint[])
+LANGUAGE plpgsql AS $$
+DECLARE
+  _firsts    integer[];
+  _displaced bigint[];
+  _in_use    boolean;
+  _locked    boolean := false;
+  _i         integer;
+BEGIN
+  -- A settle may be removing an older row, and would not see the one behind it.
+  -- So if a key has any, the search is made again under the settles' lock.
+  LOOP
+    SELECT array_agg(i) FILTER (WHERE old.seq IS NULL OR old.rank > _rank[i]),
+           array_agg(old.seq) FILTER (WHERE old.rank > _rank[i]), count(old.seq) > 0
+    INTO _firsts, _displaced, _in_use
+    FROM (SELECT lane, order_key, (min(rank * 4294967296 + i) & 4294967295)::integer AS i
+          FROM (SELECT generate_series(1, cardinality(_rank)) i, unnest(_lane) lane, unnest(_order_key) order_key, unnest(_rank) rank) given
+          WHERE order_key IS NOT NULL AND _outcomes[i] = 0 GROUP BY lane, order_key) g
+    LEFT JOIN LATERAL (SELECT * FROM @schema@.first_of_key(_sinks[_sink_of[g.i]], g.lane, g.lane || g.order_key)) old ON true;
+    EXIT WHEN _locked OR NOT _in_use;
+    PERFORM @schema@.take_sink_lock(name) FROM unnest(_sinks) name;
+    _locked := true;
+  END LOOP;
+
+  IF _displaced IS NOT NULL THEN
+    UPDATE @schema@.states SET front = false WHERE seq = ANY (_displaced);
+  END IF;
+  FOREACH _i IN ARRAY coalesce(_firsts, '{}') LOOP
+    _outcomes[_i] := -1;
+  END LOOP;
+END
+$$;
+
 -- put_rows adds rows of any sinks.
 --   _writer, _n                           the idempotency key, or NULL with _arrivals
 --   _arrivals                             the ids of the arrivals that these rows replace
 --   _sink_room, _crowded, _tenant_room    the bounds; a _sink_room of 0 is none
 --   _sinks, _sink_of                      the sinks, and each row's place among them, from 1
---   _lane ... _force                      the rows, by column; _order_key and _note may be NULL
+--   _lane ... _force                      the rows, by column; one that no row has, such as _note, is NULL
 -- Returns
 --   _first_seq                            row i, from 0, has the seq _first_seq + i; NULL if an arrival is gone
---   _outcomes                             for each row, 0 (stored), 1 (duplicate), 2 (sink full) or 3 (tenant full)
+--   _outcomes                             for each row, -1 (stored, first of its key), 0 (stored), 1 (duplicate), 2 (sink full) or 3 (tenant full)
 CREATE OR REPLACE PROCEDURE @schema@.put_rows(
   _writer text, _n bigint, _arrivals bigint[], _now bigint, _sink_room bigint, _crowded bigint, _tenant_room bigint,
   _sinks text[], _sink_of integer[], _lane bytea[], _order_key bytea[], _rank smallint[], _id_hash bigint[],
@@ -81,13 +118,9 @@ DECLARE
   _began     timestamptz := now();
   _size      integer := cardinality(_rank);
   _last_n    bigint;
-  _totals    @schema@.totals[];
-  _t         @schema@.totals;
-  _counts    bigint[];
-  _front     boolean[];
-  _lanes     bytea[] := '{}';
-  _timed     boolean[] := '{}';
-  _r         record;
+  _totals    bigint[]; -- for each sink, the n, count and holds of its last put
+  _most      bigint;   -- the messages of the fullest sink
+  _new_sinks text[];
 BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN
     COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
@@ -111,61 +144,51 @@ BEGIN
       END IF;
     END IF;
 
-    FOR s IN 1 .. cardinality(_sinks) LOOP
-      _t := @schema@.next_totals(_sinks[s]);
-      _totals[s] := _t;
-      _counts[s] := _t.count;
-    END LOOP;
     -- Following the clock keeps a seq from being used again after a failover that lost writes.
-    SELECT greatest(seq + 1, @schema@.micros(clock_timestamp())) INTO _first_seq FROM @schema@.highest();
-    _outcomes := @schema@.judge_rows(_now, _sink_room, _crowded, _tenant_room, _sinks, _counts,
-                                     _sink_of, _lane, _rank, _unique, _until, _force);
-
-    -- Of each key's new rows, the first is at the front unless an older row comes before it.
-    _front := array_fill(false, ARRAY[_size]);
-    FOR _r IN
-      SELECT g.i, old.seq AS displaced
-      FROM (SELECT lane, order_key, (min(rank * 4294967296 + i) & 4294967295)::integer AS i
-            FROM (SELECT generate_series(1, _size) i, unnest(_lane) lane, unnest(_order_key) order_key, unnest(_rank) rank) given
-            WHERE order_key IS NOT NULL AND _outcomes[i] = 0 GROUP BY lane, order_key) g
-      LEFT JOIN LATERAL (SELECT * FROM @schema@.first_of_key(_sinks[_sink_of[g.i]], g.lane, g.lane || g.order_key)) old ON true
-      WHERE old.seq IS NULL OR old.rank > _rank[g.i]
-    LOOP
-      _front[_r.i] := true;
-      IF _r.displaced IS NOT NULL THEN
-        UPDATE @schema@.states SET front = false WHERE seq = _r.displaced;
-      END IF;
-    END LOOP;
+    SELECT greatest((SELECT seq + 1 FROM @schema@.highest()), @schema@.micros(clock_timestamp())),
+           array_agg(ARRAY[p.n, p.count, p.holds]), max(p.count + s.count), array_agg(name) FILTER (WHERE p.n = 0)
+    INTO _first_seq, _totals, _most, _new_sinks
+    FROM unnest(_sinks) name, @schema@.last_totals(name, true) p, @schema@.last_totals(name, false) s;
+    IF _most + _size <= least(_sink_room, _crowded) THEN
+      _sink_room := 0;
+    END IF;
+    IF _sink_room > 0 OR _until IS NOT NULL THEN
+      _outcomes := @schema@.judge_rows(_now, _sink_room, _crowded, _tenant_room, _sinks, _sink_of, _lane, _rank, _unique, _until, _force);
+    ELSE
+      _outcomes := array_fill(0::smallint, ARRAY[_size]);
+    END IF;
+    IF _order_key IS NOT NULL THEN
+      _outcomes := @schema@.find_fronts(_sinks, _sink_of, _lane, _order_key, _rank, _outcomes);
+    END IF;
 
     -- In the select list, unlike in FROM, unnest spills nothing to disk.
     INSERT INTO @schema@.messages
     SELECT _first_seq + i - 1, _id_hash[i], _accepted[i], _rank[i], _sinks[_sink_of[i]], lane, lane || order_key,
            CASE WHEN _rank[i] > -2 THEN data END
     FROM (SELECT generate_series(1, _size) i, unnest(_lane) lane, unnest(_order_key) order_key, unnest(_data) data) given
-    WHERE _outcomes[i] = 0;
+    WHERE _outcomes[i] <= 0;
     INSERT INTO @schema@.states
-    SELECT _first_seq + i - 1, _due[i], order_key IS NULL OR _front[i], CASE WHEN _rank[i] > -2 THEN lane END, note
+    SELECT _first_seq + i - 1, _due[i], order_key IS NULL OR _outcomes[i] = -1, CASE WHEN _rank[i] > -2 THEN lane END, note
     FROM (SELECT generate_series(1, _size) i, unnest(_lane) lane, unnest(_order_key) order_key, unnest(_note) note) given
-    WHERE _outcomes[i] = 0 AND (order_key IS NULL OR _front[i] OR _due[i] > 0 OR note IS NOT NULL);
+    WHERE _outcomes[i] <= 0 AND (order_key IS NULL OR _outcomes[i] = -1 OR _due[i] > 0 OR note IS NOT NULL);
 
-    FOR _r IN
-      SELECT s, sum(added) AS added, sum(holds) AS holds, array_agg(lane) FILTER (WHERE added > 0) AS lanes,
-             array_agg(added) FILTER (WHERE added > 0) AS deltas, array_agg(timed) FILTER (WHERE added > 0) AS timed
-      FROM (SELECT _sink_of[i] AS s, lane, count(*) FILTER (WHERE _rank[i] > -2)::integer AS added,
-                   count(*) FILTER (WHERE _rank[i] = -2) AS holds, bool_or(_due[i] > 0 AND _rank[i] > -2) AS timed
-            FROM (SELECT generate_series(1, _size) i, unnest(_lane) lane) given
-            WHERE _outcomes[i] = 0 GROUP BY 1, 2) by_lane
-      GROUP BY s
-    LOOP
-      _t := _totals[_r.s];
+    WITH by_lane AS (
+      SELECT _sink_of[i] AS s, lane, count(*) FILTER (WHERE _rank[i] > -2)::integer AS added,
+             count(*) FILTER (WHERE _rank[i] = -2) AS holds, bool_or(_due[i] > 0 AND _rank[i] > -2) AS timed
+      FROM (SELECT generate_series(1, _size) i, unnest(_lane) lane) given
+      WHERE _outcomes[i] <= 0 GROUP BY 1, 2),
+    counted AS (
       INSERT INTO @schema@.totals
-      VALUES (_t.n, _t.count + _r.added, _t.holds + _r.holds, CASE _t.count WHEN 0 THEN _first_seq ELSE _t.head END,
-              _first_seq + _size - 1, _t.history_bytes, _t.sink, _r.lanes, _r.deltas);
-      _lanes := _lanes || _r.lanes;
-      _timed := _timed || _r.timed;
-    END LOOP;
-    IF FOUND THEN
-      INSERT INTO @schema@.puts VALUES (_first_seq + _size - 1, clock_timestamp() + interval '1 minute', _lanes, _timed);
+      SELECT _totals[s][1] + 1, _totals[s][2] + sum(added), _totals[s][3] + sum(holds), _first_seq + _size - 1, 0, true, _sinks[s],
+             array_agg(lane) FILTER (WHERE added > 0), array_agg(added) FILTER (WHERE added > 0)
+      FROM by_lane GROUP BY s)
+    INSERT INTO @schema@.puts
+    SELECT _first_seq + _size - 1, clock_timestamp() + interval '1 minute', _writer,
+           coalesce(array_agg(lane) FILTER (WHERE added > 0), '{}'), coalesce(array_agg(timed) FILTER (WHERE added > 0), '{}')
+    FROM by_lane HAVING count(*) > 0;
+    -- This may wait for a settle, so it comes after the sinks' locks.
+    IF _new_sinks IS NOT NULL THEN
+      INSERT INTO @schema@.folds (sink) SELECT unnest(_new_sinks) ON CONFLICT DO NOTHING;
     END IF;
 
     -- A new n makes a new index entry, so the next look-up meets no dead row.

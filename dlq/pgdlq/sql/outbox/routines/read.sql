@@ -94,7 +94,7 @@ BEGIN
       UNION ALL
       (SELECT ctid FROM @schema@.messages WHERE _reverse AND sink || '' = _sink AND rank = -2 AND seq > _after AND seq < _before ORDER BY seq DESC LIMIT _n));
   ELSE
-    _after := greatest(_after, (SELECT head - 1 FROM @schema@.totals WHERE sink = _sink ORDER BY n DESC LIMIT 1));
+    _after := greatest(_after, (SELECT head - 1 FROM @schema@.folds WHERE sink = _sink));
     _rows := ARRAY(
       (SELECT ctid FROM @schema@.messages WHERE NOT _reverse AND sink = _sink AND rank > -2 AND seq > _after AND seq < _before ORDER BY seq LIMIT _n)
       UNION ALL

@@ -21,14 +21,15 @@ END
 $$;
 
 -- settle_rows changes or removes rows of one sink, and changes the history.
---   _seq, _action, _due, _note        the changes; an action is 0 (remove), 1 (postpone), 2 (annotate) or 3 (make a hold)
+--   _remove                           the seq of the rows to remove
+--   _seq, _action, _due, _note        the other changes; an action is 1 (postpone), 2 (annotate) or 3 (make a hold)
 --   _at, _keys, _data                 a batch of receipts, unless _data is NULL
 --   _rewrite_id ... _keep_bytes       see change_history
 -- Returns
 --   _found                            the seq of the rows that existed
 --   _advanced                         the seq of the removed rows whose keys have a new message in front
 CREATE OR REPLACE PROCEDURE @schema@.settle_rows(
-  _sink text, _now bigint, _seq bigint[], _action smallint[], _due bigint[], _note bytea[],
+  _sink text, _now bigint, _remove bigint[], _seq bigint[], _action smallint[], _due bigint[], _note bytea[],
   _at bigint, _keys bytea, _data bytea,
   _rewrite_id bigint[], _rewrite_was bytea[], _rewrite_keys bytea[], _rewrite_data bytea[], _keep_since bigint, _keep_bytes bigint,
   OUT _found bigint[], OUT _advanced bigint[])
@@ -37,7 +38,6 @@ DECLARE
   _began   timestamptz := now();
   _t       @schema@.totals;
   _before  bigint;
-  _remove  bigint[];
   _removed bigint[];
   _left    bytea[]; -- the lane of each message that is one no more
   _lane    bytea;
@@ -49,17 +49,17 @@ BEGIN
   IF current_setting('transaction_isolation') <> 'read committed' THEN
     COMMIT; SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
   END IF;
-  PERFORM @schema@.pin_plans();
-  _t := @schema@.next_totals(_sink);
+  PERFORM @schema@.pin_plans(), @schema@.take_sink_lock(_sink);
+  SELECT n + 1, count, holds, 0, history_bytes, false, _sink INTO _t FROM @schema@.last_totals(_sink, false);
+  IF _t.n = 1 THEN
+    INSERT INTO @schema@.folds (sink) VALUES (_sink) ON CONFLICT DO NOTHING;
+  END IF;
   _before := _t.history_bytes;
-  _remove := ARRAY(SELECT seq FROM (SELECT unnest(_seq) seq, unnest(_action) action) c WHERE action = 0);
 
-  FOR _c IN
-    SELECT c.*, m.*
-    FROM (SELECT unnest(_seq) seq, unnest(_action) action, unnest(_due) due, unnest(_note) note) c,
-         LATERAL (SELECT lane, rank FROM @schema@.messages WHERE sink = _sink AND seq = c.seq LIMIT 1) m
-    WHERE action > 0
-  LOOP
+  FOR _i IN 1 .. cardinality(_seq) LOOP
+    SELECT _seq[_i] AS seq, _action[_i] AS action, _due[_i] AS due, _note[_i] AS note, lane, rank INTO _c
+    FROM @schema@.messages WHERE sink = _sink AND seq = _seq[_i];
+    CONTINUE WHEN NOT FOUND;
     _found := _found || _c.seq;
     IF _c.action = 3 THEN
       _lane := @schema@.make_hold(_sink, _c.seq);
@@ -109,9 +109,6 @@ BEGIN
     _t.count := _t.count - cardinality(_left);
     SELECT array_agg(lane), array_agg(-n) INTO _t.lanes, _t.deltas
     FROM (SELECT lane, count(*) AS n FROM unnest(_left) lane GROUP BY lane) by_lane;
-    _t.head := coalesce((SELECT seq FROM @schema@.messages
-                         WHERE sink = _sink AND seq >= _t.head AND rank > -2 AND _t.count > 0 ORDER BY seq LIMIT 1),
-                        _t.last_seq + 1);
   END IF;
 
   IF _data IS NOT NULL AND (_remove = '{}' OR _removed IS NOT NULL) THEN
@@ -128,7 +125,7 @@ BEGIN
 
   -- A repeated call finds nothing to do, but its first try may not have reached a
   -- synchronous standby. This write makes the commit wait in its place.
-  IF _seq <> '{}' OR _rewrite_id <> '{}' OR _t.history_bytes <> _before THEN
+  IF _remove <> '{}' OR _seq <> '{}' OR _rewrite_id <> '{}' OR _t.history_bytes <> _before THEN
     INSERT INTO @schema@.totals VALUES (_t.*);
   END IF;
   COMMIT;

@@ -1,6 +1,7 @@
 -- read_changes says what has happened since an earlier call. Its results are those of sync_entries.
 CREATE OR REPLACE FUNCTION @schema@.read_changes(
-  _since bigint, _cursor bigint, OUT _now timestamptz, OUT _names bytea[], OUT _values bytea[], OUT _versions bigint[], OUT _ttls bigint[],
+  _since bigint, _cursor bigint, _writer text,
+  OUT _now timestamptz, OUT _names bytea[], OUT _values bytea[], OUT _versions bigint[], OUT _ttls bigint[],
   OUT _version bigint, OUT _lanes bytea[], OUT _timed boolean[], OUT _next_cursor bigint, OUT _missed boolean, OUT _more boolean)
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -9,8 +10,8 @@ DECLARE
 BEGIN
   _now := clock_timestamp();
   _more := false;
-  SELECT h.version, h.seq, coalesce(_cursor NOT BETWEEN m.last_seq AND h.seq, false) INTO _version, _next_cursor, _missed
-  FROM @schema@.highest() h, @schema@.marks m;
+  SELECT h.version, h.seq, coalesce(_cursor NOT BETWEEN h.forgotten AND h.seq, false) INTO _version, _next_cursor, _missed
+  FROM @schema@.highest() h;
 
   IF _since < _version THEN
     FOR _r IN SELECT * FROM @schema@.shared_entries WHERE version > _since AND (expires > _now) IS NOT FALSE ORDER BY version LIMIT 1001 LOOP
@@ -33,7 +34,8 @@ BEGIN
                      FROM @schema@.puts WHERE last_seq > _cursor ORDER BY last_seq LIMIT 1000) p
       WHERE before < 20000)
     SELECT array_agg(lane), array_agg(timed), (SELECT max(last_seq) FROM page) INTO _lanes, _timed, _cursor
-    FROM (SELECT lane, bool_or(timed) AS timed FROM (SELECT unnest(lanes) lane, unnest(timed) timed FROM page) noticed GROUP BY lane) by_lane;
+    FROM (SELECT lane, bool_or(timed) AS timed FROM (SELECT unnest(lanes) lane, unnest(timed) timed FROM page WHERE (writer = _writer) IS NOT TRUE) noticed
+          GROUP BY lane) by_lane;
     _more := _more OR _cursor < _next_cursor;
     _next_cursor := _cursor;
   END IF;
@@ -43,12 +45,13 @@ $$;
 -- sync_entries writes entries, and then says what has changed.
 --   _name ... _ttl       the writes; a version of -1 is any, and a TTL is microseconds, or 0 for ever
 --   _since, _cursor      the last version and seq seen; a NULL _cursor asks for no notices
+--   _writer              whose puts need no notices
 -- Returns
 --   _written             for each write, its new version, or 0 if it was refused
 --   _names ... _ttls     the entries, and in _version the next _since
 --   _lanes, _timed       the notices, unless _missed
 CREATE OR REPLACE PROCEDURE @schema@.sync_entries(
-  _name bytea[], _value bytea[], _expected bigint[], _ttl bigint[], _since bigint, _cursor bigint,
+  _name bytea[], _value bytea[], _expected bigint[], _ttl bigint[], _since bigint, _cursor bigint, _writer text,
   OUT _written bigint[], OUT _now timestamptz, OUT _names bytea[], OUT _values bytea[], OUT _versions bigint[], OUT _ttls bigint[],
   OUT _version bigint, OUT _lanes bytea[], OUT _timed boolean[], OUT _next_cursor bigint, OUT _missed boolean, OUT _more boolean)
 LANGUAGE plpgsql AS $$
@@ -84,7 +87,7 @@ BEGIN
   END IF;
 
   SELECT * INTO _now, _names, _values, _versions, _ttls, _version, _lanes, _timed, _next_cursor, _missed, _more
-  FROM @schema@.read_changes(_since, _cursor);
+  FROM @schema@.read_changes(_since, _cursor, _writer);
   IF _name <> '{}' THEN
     COMMIT;
     PERFORM @schema@.check_commit(_began);

@@ -1,19 +1,31 @@
--- fold_counts adds a sink's changes, up to row _n of its totals, into lanes, and deletes them.
-CREATE OR REPLACE FUNCTION @schema@.fold_counts(_sink text, _n bigint, _last_seq bigint) RETURNS void LANGUAGE plpgsql AS $$
+-- fold_counts adds a sink's changes, up to the given rows of its totals, into lanes,
+-- and deletes them. The two rows are of one snapshot, so no removal is counted before its put.
+CREATE OR REPLACE FUNCTION @schema@.fold_counts(_sink text, _put_n bigint, _settle_n bigint, _last_seq bigint) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  _r record;
 BEGIN
   -- A lane whose messages came and went between two folds is never written.
   WITH changed AS MATERIALIZED (
     SELECT c.lane, old.ctid AS place, coalesce(old.count, 0) + c.delta AS count
-    FROM (SELECT lane, sum(delta) AS delta FROM @schema@.unfolded(_sink) WHERE n <= _n GROUP BY lane) c
+    FROM (SELECT lane, sum(delta) AS delta FROM @schema@.unfolded(_sink)
+          WHERE n <= CASE WHEN by_put THEN _put_n ELSE _settle_n END GROUP BY lane) c
     LEFT JOIN LATERAL (SELECT ctid, count FROM @schema@.lanes WHERE lane = c.lane LIMIT 1) old ON true),
   emptied AS (DELETE FROM @schema@.lanes WHERE ctid = ANY (ARRAY(SELECT place FROM changed WHERE count = 0)))
   INSERT INTO @schema@.lanes
   SELECT count, coalesce((SELECT seq FROM @schema@.first_of_lane(_sink, c.lane)), _last_seq + 1), lane FROM changed c WHERE count > 0
   ON CONFLICT (lane) DO UPDATE SET count = excluded.count, head = excluded.head;
 
-  DELETE FROM @schema@.totals WHERE sink = _sink AND n < _n AND n >= (SELECT n FROM @schema@.folds WHERE sink = _sink);
-  UPDATE @schema@.totals SET lanes = NULL, deltas = NULL WHERE sink = _sink AND n = _n;
-  UPDATE @schema@.folds SET n = _n, last_seq = _last_seq WHERE sink = _sink;
+  FOR _r IN
+    SELECT series.* FROM @schema@.folds, LATERAL (VALUES (true, put_n, _put_n), (false, settle_n, _settle_n)) series (by_put, folded, last)
+    WHERE sink = _sink AND last > folded
+  LOOP
+    DELETE FROM @schema@.totals WHERE sink = _sink AND by_put = _r.by_put AND n >= _r.folded AND n < _r.last;
+    UPDATE @schema@.totals SET lanes = NULL, deltas = NULL WHERE sink = _sink AND by_put = _r.by_put AND n = _r.last;
+  END LOOP;
+  UPDATE @schema@.folds f
+  SET put_n = _put_n, settle_n = _settle_n, last_seq = _last_seq,
+      head = coalesce((SELECT seq FROM @schema@.first_of_sink(_sink, f.head)), _last_seq + 1)
+  WHERE sink = _sink;
 END
 $$;
 
@@ -36,13 +48,14 @@ BEGIN
   SET LOCAL synchronous_commit = off; -- what a crash undoes is done again
 
   FOR _r IN
-    SELECT f.sink, t.n, t.last_seq FROM @schema@.folds f,
-    LATERAL (SELECT n, last_seq FROM @schema@.totals WHERE sink = f.sink AND n > f.n ORDER BY n DESC LIMIT 1) t
+    SELECT f.sink, p.n AS put_n, s.n AS settle_n, p.last_seq
+    FROM @schema@.folds f, @schema@.last_totals(f.sink, true) p, @schema@.last_totals(f.sink, false) s
+    WHERE p.n > f.put_n OR s.n > f.settle_n
   LOOP
-    PERFORM @schema@.fold_counts(_r.sink, _r.n, _r.last_seq);
+    PERFORM @schema@.fold_counts(_r.sink, _r.put_n, _r.settle_n, _r.last_seq);
   END LOOP;
 
-  SELECT * INTO _old FROM @schema@.marks;
+  SELECT * INTO _old FROM @schema@.last_marks();
   _new := _old;
   -- A write that was very slow to commit, or a clock that stepped back, can leave a row below a mark.
   IF now() NOT BETWEEN _old.restarted AND _old.restarted + interval '10 minutes' THEN
@@ -79,8 +92,9 @@ BEGIN
   IF (_new.last_seq, _new.version, _new.history_from, _new.restarted) <> (_old.last_seq, _old.version, _old.history_from, _old.restarted)
      OR _new.expires_from > _old.expires_from + interval '1 minute' THEN
     UPDATE @schema@.marks
-    SET last_seq = _new.last_seq, version = _new.version, history_from = _new.history_from,
-        expires_from = _new.expires_from, restarted = _new.restarted;
+    SET n = n + 1, last_seq = _new.last_seq, version = _new.version, history_from = _new.history_from,
+        expires_from = _new.expires_from, restarted = _new.restarted
+    WHERE n = _old.n;
   END IF;
   COMMIT;
 END

@@ -38,26 +38,29 @@ CREATE TABLE @schema@.states (
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX states_queues ON @schema@.states (lane, due, seq) WHERE front AND lane IS NOT NULL;
 
--- Each write to a sink appends a row, so the one with the highest n has its totals.
+-- Each write to a sink appends a row. Puts keep one series and settles another, so
+-- neither waits for the other. The last rows of the two add up to the sink's totals.
 CREATE TABLE @schema@.totals (
   n             bigint NOT NULL,
   count         bigint NOT NULL,
   holds         bigint NOT NULL,
-  head          bigint NOT NULL, -- no message has a lower seq
-  last_seq      bigint NOT NULL,
+  last_seq      bigint NOT NULL, -- 0 from a settle
   history_bytes bigint NOT NULL, -- what this sink's calls added to the history, less what they dropped
+  by_put        boolean NOT NULL,
   sink          text COLLATE "C" NOT NULL,
   lanes         bytea[],         -- the lanes whose counts this write changed,
   deltas        integer[],       -- and by how much
-  PRIMARY KEY (sink, n)
+  PRIMARY KEY (sink, by_put, n)
 );
 ALTER TABLE @schema@.totals ALTER lanes SET STORAGE EXTERNAL;
 
--- For each sink ever written, the last row of totals that was added into lanes.
+-- For each sink ever written, the last rows of totals that were added into lanes.
 CREATE TABLE @schema@.folds (
   sink     text COLLATE "C" PRIMARY KEY,
-  n        bigint NOT NULL DEFAULT 0,
-  last_seq bigint NOT NULL DEFAULT 0
+  put_n    bigint NOT NULL DEFAULT 0,
+  settle_n bigint NOT NULL DEFAULT 0,
+  last_seq bigint NOT NULL DEFAULT 0,
+  head     bigint NOT NULL DEFAULT 0 -- no message has a lower seq
 ) WITH (fillfactor = 50);
 
 -- The lanes that had messages at their sink's last fold.
@@ -71,6 +74,7 @@ CREATE TABLE @schema@.lanes (
 CREATE TABLE @schema@.puts (
   last_seq bigint PRIMARY KEY,
   expires  timestamptz NOT NULL,
+  writer   text COLLATE "C", -- NULL for a move of arrivals
   lanes    bytea[] NOT NULL,
   timed    boolean[] NOT NULL
 );
@@ -115,14 +119,15 @@ CREATE TABLE @schema@.history (
 ALTER TABLE @schema@.history ALTER keys SET STORAGE EXTERNAL, ALTER data SET STORAGE EXTERNAL;
 
 -- How far tidy has come, so that searches start past the rows it has deleted.
+-- It has one row, whose n grows with each change, so that a search meets no old version.
 CREATE TABLE @schema@.marks (
-  only_row     boolean PRIMARY KEY DEFAULT true,
+  n            bigint PRIMARY KEY DEFAULT 0,
   last_seq     bigint NOT NULL DEFAULT 0, -- the highest deleted from puts
   version      bigint NOT NULL DEFAULT 0, -- the highest deleted from shared_entries
   history_from bigint NOT NULL DEFAULT 0,
   expires_from timestamptz NOT NULL DEFAULT 'epoch',
   restarted    timestamptz NOT NULL DEFAULT 'epoch' -- when the last two were ignored
-) WITH (fillfactor = 10);
+);
 INSERT INTO @schema@.marks DEFAULT VALUES;
 
 -- Messages from senders' own transactions, until they are moved to messages.
