@@ -27,7 +27,7 @@ type job struct {
 	// The rest belongs to the job's goroutine, until that hands over a result.
 	progress Progress
 	untried  bool
-	change   outbox.Change
+	result   result
 	receipt  *outbox.Receipt
 	// stored, unless nil, is told whether the row was found. The job then goes on.
 	stored chan error

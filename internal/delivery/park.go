@@ -74,26 +74,26 @@ func (s *sender) park(j *job, route *Route) {
 
 	note := j.progress.Encode()
 	wait, offer := s.parker.turn()
-	result := outbox.Change{Action: outbox.Postpone, Note: note}
+	end := result{action: outbox.Postpone, note: note}
 	if offer {
 		// The write also finds out whether the message has been cancelled.
-		switch err := s.storeAndWait(j, outbox.Change{Action: outbox.Annotate, Note: note}); {
+		switch err := s.storeAndWait(j, result{action: outbox.Annotate, note: note}); {
 		case errors.Is(err, errGone):
-			result = outbox.Change{Action: outbox.Remove}
+			end = result{action: outbox.Remove}
 		case err == nil:
 			if id, parked := s.moveToDLQ(j); parked && j.OrderKey != "" && route.HoldKeys {
-				result = outbox.Change{Action: outbox.MakeHold, Note: s.e.holds.noteFor(s.e.detached, id)}
+				end = result{action: outbox.MakeHold, note: s.e.holds.noteFor(s.e.detached, id)}
 			} else if parked {
-				result = outbox.Change{Action: outbox.Remove}
+				end = result{action: outbox.Remove}
 			}
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if result.Action == outbox.Postpone {
-		result.Due = s.e.Now().Add(wait)
+	if end.action == outbox.Postpone {
+		end.due = s.e.Now().Add(wait)
 	}
-	s.queueResult(j, result)
+	s.queueResult(j, end)
 }
 
 // moveToDLQ keeps trying while the DLQ may have taken the message without saying

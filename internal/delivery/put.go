@@ -128,6 +128,8 @@ type putter struct {
 	// The rest belongs to the flush that is running.
 	key  outbox.Key
 	room *outbox.Room
+	// joined is empty, and has space for several callers' rows.
+	joined []outbox.NewRow
 }
 
 // put is one caller's share of a flush.
@@ -263,11 +265,15 @@ func (p *putter) flush(ctx context.Context, puts []*put) {
 		n, rows := 1, puts[0].rows
 		for ; n < len(puts) && len(rows)+len(puts[n].rows) <= outbox.MaxBatch; n++ {
 			if n == 1 {
-				rows = append(make([]outbox.NewRow, 0, len(rows)+len(puts)), rows...)
+				rows = append(p.joined, rows...)
 			}
 			rows = append(rows, puts[n].rows...)
 		}
 		results, err := p.write(ctx, rows)
+		if n > 1 {
+			clear(rows)
+			p.joined = rows[:0]
+		}
 		for _, one := range puts[:n] {
 			switch {
 			case err == nil:

@@ -13,10 +13,16 @@ import (
 
 var errGone = errors.New("the message has left the outbox")
 
+// result is an outbox.Change, less the row that its job has.
+type result struct {
+	action outbox.Action
+	due    outbox.Time
+	note   []byte
+}
+
 // queueResult hands a job over to the sender's goroutine, which stores its change and finishes it.
-func (s *sender) queueResult(j *job, change outbox.Change) {
-	j.change, j.change.Row, j.tried = change, j.Row, 0
-	j.change.Row.Data, j.change.Row.Note = nil, nil
+func (s *sender) queueResult(j *job, r result) {
+	j.result, j.tried = r, 0
 	if j.stored == nil {
 		j.stage = storing
 	}
@@ -25,7 +31,7 @@ func (s *sender) queueResult(j *job, change outbox.Change) {
 }
 
 // storeAndWait stores a change to a job that then goes on. It returns errGone if the row is.
-func (s *sender) storeAndWait(j *job, change outbox.Change) error {
+func (s *sender) storeAndWait(j *job, r result) error {
 	stored := make(chan error, 1)
 	s.mu.Lock()
 	if s.abandoned {
@@ -33,7 +39,7 @@ func (s *sender) storeAndWait(j *job, change outbox.Change) error {
 		return ErrClosed
 	}
 	j.stored = stored
-	s.queueResult(j, change)
+	s.queueResult(j, r)
 	s.mu.Unlock()
 	return <-stored
 }
@@ -58,7 +64,7 @@ func (s *sender) storeResults(context.Context) (bool, error) {
 	s.mu.Lock()
 	n, size := 0, 0
 	for n < min(len(s.results), outbox.MaxBatch) && size < batchBytes {
-		n, size = n+1, size+len(s.results[n].change.Note)
+		n, size = n+1, size+len(s.results[n].result.note)
 	}
 	jobs := s.results[:n:n]
 	s.results = s.results[n:]
@@ -85,14 +91,14 @@ func (s *sender) settleWithoutRoom(jobs []*job) (err error) {
 	}
 	var removals, others []*job
 	for _, j := range jobs {
-		switch j.change.Action {
+		switch j.result.action {
 		case outbox.Remove:
 			removals = append(removals, j)
 		case outbox.Annotate:
-			j.change.Note = nil // which still says whether the row is there
+			j.result.note = nil // which still says whether the row is there
 			removals = append(removals, j)
 		case outbox.Postpone, outbox.MakeHold:
-			j.change.Note = nil
+			j.result.note = nil
 			others = append(others, j)
 		}
 	}
@@ -122,18 +128,23 @@ func (s *sender) keep(jobs []*job) {
 }
 
 func (s *sender) settle(jobs []*job) error {
-	req := outbox.SettleRequest{Sink: s.name, Changes: make([]outbox.Change, len(jobs)), Now: s.e.Now()}
+	s.settling = slices.Grow(s.settling, len(jobs))
+	req := outbox.SettleRequest{Sink: s.name, Changes: s.settling[:len(jobs)], Now: s.e.Now()}
+	defer clear(req.Changes)
 	var receipts history.Batch
 	kept := !s.e.HistorySettings().Off
 	s.mu.Lock()
 	for i, j := range jobs {
-		if req.Changes[i] = j.change; j.erased {
+		c := &req.Changes[i]
+		*c = outbox.Change{Row: j.Row, Action: j.result.action, Due: j.result.due, Note: j.result.note}
+		if c.Row.Data, c.Row.Note = nil, nil; j.erased {
 			j.receipt = nil
 		}
 	}
 	s.mu.Unlock()
-	for _, j := range jobs {
+	for i, j := range jobs {
 		if j.receipt != nil && kept {
+			receipts.Expect(len(jobs) - i)
 			receipts.Add(j.receipt)
 		}
 	}
@@ -154,7 +165,7 @@ func (s *sender) settle(jobs []*job) error {
 	// With no removal, the store took the call for a repeat, and left the receipts out.
 	removed := slices.ContainsFunc(jobs, func(j *job) bool { return j.tried > 0 })
 	for i, j := range jobs {
-		removed = removed || results[i].Found && j.change.Action == outbox.Remove
+		removed = removed || results[i].Found && j.result.action == outbox.Remove
 	}
 	// The tenants whose rows may be another process's by now are announced.
 	var elsewhere []string
@@ -176,27 +187,27 @@ func (s *sender) settle(jobs []*job) error {
 }
 
 // stored follows a change that was made at the given time.
-func (s *sender) stored(j *job, result outbox.ChangeResult, at, now outbox.Time) {
+func (s *sender) stored(j *job, answer outbox.ChangeResult, at, now outbox.Time) {
 	if waiter := j.stored; waiter != nil {
-		if j.stored = nil; result.Found {
+		if j.stored = nil; answer.Found {
 			waiter <- nil
 		} else {
 			waiter <- errGone
 		}
 		return
 	}
-	if inFuture(j.began, now) && (j.change.Action == outbox.Postpone || result.Advanced) {
+	if inFuture(j.began, now) && (j.result.action == outbox.Postpone || answer.Advanced) {
 		s.rescheduleAll()
 	}
 	switch t := j.tenant; {
-	case j.change.Action == outbox.Postpone && result.Found:
-		s.expect(t, j.Part, outbox.Position{Due: j.change.Due, Seq: j.Seq})
-	case j.OrderKey != "" && !result.Found:
+	case j.result.action == outbox.Postpone && answer.Found:
+		s.expect(t, j.Part, outbox.Position{Due: j.result.due, Seq: j.Seq})
+	case j.OrderKey != "" && !answer.Found:
 		s.expect(t, j.Part, outbox.Position{Due: 1}) // whoever removed it brought the next to the front
-	case result.Advanced:
+	case answer.Advanced:
 		s.expect(t, j.Part, outbox.Position{Due: at})
 	}
-	if j.change.Action == outbox.MakeHold {
+	if j.result.action == outbox.MakeHold {
 		s.e.holds.wake.Send()
 	}
 	s.finish(j, now)

@@ -93,7 +93,7 @@ func (s *sender) prepare(j *job, guard *Guard, record bool) bool {
 		// Count a death before the send, and undo that if the process survives.
 		dying := j.progress
 		dying.Deaths++
-		if err := s.storeAndWait(j, outbox.Change{Action: outbox.Annotate, Note: dying.Encode()}); errors.Is(err, errGone) {
+		if err := s.storeAndWait(j, result{action: outbox.Annotate, note: dying.Encode()}); errors.Is(err, errGone) {
 			guard.freeSlot()
 			return false
 		}
@@ -118,7 +118,7 @@ func (s *sender) stillWanted(j *job) bool {
 
 // abandon ends a job that was not sent, or whose send was cut short, and charges it nothing.
 func (s *sender) abandon(j *job) {
-	if j.careful && s.storeAndWait(j, outbox.Change{Action: outbox.Annotate, Note: j.progress.Encode()}) != nil {
+	if j.careful && s.storeAndWait(j, result{action: outbox.Annotate, note: j.progress.Encode()}) != nil {
 		work.Sleep(s.ctx, firstPause)
 	}
 	s.giveBack(j)
@@ -153,7 +153,7 @@ func (s *sender) conclude(j *job, route *Route, content *record.Content, made re
 		}
 		route.Guard.counters.delay.add(now.Sub(max(j.Accepted, sendTime(content, p))))
 		s.e.announce(j.receipt)
-		s.report(j, nil, attempt.Verdict{}, &outbox.Change{Action: outbox.Remove})
+		s.report(j, nil, attempt.Verdict{}, &result{action: outbox.Remove})
 		return ""
 	}
 
@@ -170,7 +170,7 @@ func (s *sender) conclude(j *job, route *Route, content *record.Content, made re
 		s.park(j, route)
 		return verdict.Reason
 	}
-	s.report(j, err, verdict, &outbox.Change{Action: outbox.Postpone, Due: now.Add(verdict.Wait), Note: p.Encode()})
+	s.report(j, err, verdict, &result{action: outbox.Postpone, due: now.Add(verdict.Wait), note: p.Encode()})
 	return "retrying"
 }
 
@@ -196,7 +196,7 @@ func (s *sender) judge(j *job, route *Route, err error, now outbox.Time) attempt
 }
 
 // report tells the sender how an attempt went and, unless change is nil, hands the job over to be stored.
-func (s *sender) report(j *job, err error, verdict attempt.Verdict, change *outbox.Change) {
+func (s *sender) report(j *job, err error, verdict attempt.Verdict, change *result) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.e.Now()
@@ -206,7 +206,7 @@ func (s *sender) report(j *job, err error, verdict attempt.Verdict, change *outb
 		if verdict.Pause > 0 && s.hasOthers(j.tenant, now) {
 			// Make it due some time after the pause, so that the tenant's other messages
 			// get a turn before it can cause another.
-			change.Due = max(change.Due, now.Add(verdict.Pause+s.route.Policy.Backoff(j.progress.Throttled)))
+			change.due = max(change.due, now.Add(verdict.Pause+s.route.Policy.Backoff(j.progress.Throttled)))
 		}
 		s.queueResult(j, *change)
 	}

@@ -40,6 +40,8 @@ type sender struct {
 	slices atomic.Uint64
 	// newestPut is the Seq of this process's last row. The sender has had notice of all rows up to noticedUpTo.
 	newestPut, noticedUpTo atomic.Int64
+	// settling is room for the changes of a call, and belongs to the sender's goroutine.
+	settling []outbox.Change
 	// writingLeases belongs to the engine's leases.
 	writingLeases bool
 

@@ -41,6 +41,13 @@ type Batch struct {
 	at         outbox.Time
 }
 
+// Expect makes room in an empty batch for so many receipts of the usual size.
+func (b *Batch) Expect(receipts int) {
+	if b.data == nil {
+		b.keys, b.data = make([]byte, 0, 2*keyBytes*receipts), make([]byte, 0, 96*receipts)
+	}
+}
+
 // Add appends a receipt.
 func (b *Batch) Add(r *outbox.Receipt) {
 	if len(b.data) == 0 {
