@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/history"
@@ -27,7 +28,33 @@ func (s *sender) queueResult(j *job, r result) {
 		j.stage = storing
 	}
 	s.results = append(s.results, j)
-	s.wake.Send()
+	if j.stored != nil || j.OrderKey != "" || j.tenant.ready.len() > 0 || s.turns.len() > 0 || s.starved.len() > 0 {
+		s.hurry()
+	} else if len(s.results) == 1 {
+		s.wake.Send()
+	}
+}
+
+// gatherFor is the least time from one write of results to the next, unless
+// something waits for it. A write costs a store as much as dozens of its rows.
+const gatherFor = 2 * time.Millisecond
+
+// hurry has the results stored at once, since another send may be waiting for that.
+func (s *sender) hurry() {
+	if len(s.results) > 0 {
+		s.gatherUntil = time.Time{}
+		s.wake.Send()
+	}
+}
+
+// gathering returns until when the results that are waiting are left, or zero.
+func (s *sender) gathering() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.results) == 0 {
+		return time.Time{}
+	}
+	return s.gatherUntil
 }
 
 // storeAndWait stores a change to a job that then goes on. It returns errGone if the row is.
@@ -62,16 +89,19 @@ func (s *sender) abandonResults() {
 // were any. It keeps those that it could not store, so that they are not sent again.
 func (s *sender) storeResults(context.Context) (bool, error) {
 	s.mu.Lock()
+	if len(s.results) == 0 || s.ctx.Err() == nil && time.Now().Before(s.gatherUntil) {
+		s.mu.Unlock()
+		return false, nil
+	}
 	n, size := 0, 0
 	for n < min(len(s.results), outbox.MaxBatch) && size < batchBytes {
 		n, size = n+1, size+len(s.results[n].result.note)
 	}
 	jobs := s.results[:n:n]
-	s.results = s.results[n:]
-	s.mu.Unlock()
-	if n == 0 {
-		return false, nil
+	if s.results = s.results[n:]; len(s.results) == 0 {
+		s.gatherUntil = time.Now().Add(gatherFor)
 	}
+	s.mu.Unlock()
 	err := s.settle(jobs)
 	if errcode.Of(err) == errcode.Overflow {
 		return true, s.settleWithoutRoom(jobs)

@@ -75,6 +75,8 @@ type sender struct {
 	// and unheeded those that could still undo someone's change.
 	buffered, sending, unheeded int
 	results                     []*job
+	// gatherUntil is when the results are next to be stored.
+	gatherUntil time.Time
 	// abandoned is set once no more results will be stored.
 	abandoned bool
 
@@ -166,6 +168,9 @@ func (s *sender) run(ctx context.Context) {
 			}
 		}
 		if !worked {
+			if at := s.gathering(); !at.IsZero() && at.Before(wakeAt) && steps[0].retryAt.IsZero() {
+				wakeAt = at
+			}
 			timer.Reset(time.Until(wakeAt))
 			select {
 			case <-s.wake:

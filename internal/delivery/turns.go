@@ -177,6 +177,9 @@ func (s *sender) review(t *tenant, now outbox.Time) {
 		t.inTurns = true
 		s.turns.push(t)
 	}
+	if t.sending >= t.window {
+		s.hurry()
+	}
 	if due > now {
 		s.setAlarm(t, due)
 	} else if !t.inReads && !t.reading && !t.starved && s.wantsRows(t, now) {
