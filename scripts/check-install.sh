@@ -34,7 +34,7 @@ use_local_git_url() {
 crash() { kill -KILL "$server"; }
 
 check_deb() {
-	local command file
+	local command reload file
 	if [ -e /etc/parsec ] && [ "${CI:-}" != true ]; then
 		fail "this check would purge the Parsec that is installed here"
 	fi
@@ -57,6 +57,17 @@ check_deb() {
 	serve() { exec setpriv --reuid parsec --regid parsec --clear-groups "${command[@]}" "$@"; }
 	cli() { runuser -u parsec -- /usr/bin/parsec --data-dir "$PWD/data" "$@"; }
 	main_job
+
+	read -ra reload < <(sed -n "s|/var/lib/parsec|$PWD/data|; s/^ExecReload=//p" /lib/systemd/system/parsec.service)
+	start_server
+	runuser -u parsec -- "${reload[@]}"
+	# shellcheck disable=SC2016 # the server expands it
+	echo 'token: ${ONLY_THE_COMMAND_HAS_IT}' >>/etc/parsec/parsec.yaml
+	if ONLY_THE_COMMAND_HAS_IT=x runuser -u parsec -- "${reload[@]}"; then
+		fail "the unit's reload passed a file that the server refused"
+	fi
+	kill -TERM "$server"
+	wait "$server"
 }
 
 check_git() {

@@ -1,16 +1,15 @@
 package redisurl
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/parsec/parsec/internal/pemfile"
 )
 
 // takeOptions moves the connection options out of Extra.
@@ -61,13 +60,9 @@ func (c *Config) takeOptions() error {
 
 func loadCertificates(config *tls.Config, caFile, certFile, keyFile string) error {
 	if caFile != "" {
-		pem, err := readPEM(caFile)
-		if err != nil {
+		var err error
+		if config.RootCAs, err = pemfile.Roots(caFile); err != nil {
 			return fmt.Errorf("the Redis URL's ca_file: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return fmt.Errorf("the Redis URL's ca_file %q holds no PEM certificate", caFile)
 		}
 	}
 	if certFile+keyFile != "" {
@@ -81,18 +76,12 @@ func loadCertificates(config *tls.Config, caFile, certFile, keyFile string) erro
 }
 
 func loadPair(certFile, keyFile string) (tls.Certificate, error) {
-	cert, certErr := readPEM(certFile)
-	key, keyErr := readPEM(keyFile)
+	cert, certErr := pemfile.Read(certFile)
+	key, keyErr := pemfile.Read(keyFile)
 	if err := cmp.Or(certErr, keyErr); err != nil {
 		return tls.Certificate{}, err
 	}
 	return tls.X509KeyPair(cert, key)
-}
-
-// readPEM drops a byte order mark, behind which a PEM block would not be found.
-func readPEM(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
 
 func text(field *string) func(string) error {

@@ -1,14 +1,11 @@
 package rpc
 
 import (
-	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"strings"
 	"time"
 	"unicode"
@@ -17,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/pemfile"
 	"github.com/parsec/parsec/internal/urlport"
 	"github.com/parsec/parsec/proto/parsec/v1/parsecv1connect"
 )
@@ -49,14 +47,11 @@ func Dial(address, token, caFile string) (*Client, error) {
 		if u.Scheme != "https" {
 			return nil, invalid("a CA file needs an address that starts with https://")
 		}
-		pem, err := os.ReadFile(caFile)
+		roots, err := pemfile.Roots(caFile)
 		if err != nil {
 			return nil, invalid("reading the CA file: %w", err)
 		}
-		transport.TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
-		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) {
-			return nil, invalid("the CA file %s holds no PEM certificate", caFile)
-		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
 	client := &http.Client{
 		Transport:     transport,
@@ -78,6 +73,9 @@ func (r *Client) Pin(address string) {
 	r.transport.Proxy = nil
 	r.transport.DialContext = func(ctx context.Context, network, _ string) (net.Conn, error) { return dial(ctx, network, address) }
 }
+
+// Transport makes other requests than RPC's to the same server.
+func (r *Client) Transport() http.RoundTripper { return r.transport }
 
 // Close closes the idle connections.
 func (r *Client) Close() error {

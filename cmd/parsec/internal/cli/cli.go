@@ -139,7 +139,7 @@ Exit status: 0 done, 1 error, 2 usage, 3 a replay that did not deliver everythin
 	}
 	queue.AddCommand(a.listCommand(), a.countCommand(), a.showCommand(), a.causesCommand(), a.replayCommand(),
 		a.discardCommand(), a.exportCommand(), a.importCommand(), a.migrateCommand(), a.schemaCommand())
-	root.AddCommand(a.statusCommand(), a.serveCommand(), a.publishCommand(), queue, a.requeueCommand(), a.demoCommand())
+	root.AddCommand(a.statusCommand(), a.serveCommand(), a.reloadCommand(), a.publishCommand(), queue, a.requeueCommand(), a.demoCommand())
 	root.AddCommand(a.findCommand(), a.historyCommand(), a.tenantsCommand(), a.cancelCommand(), a.sendNowCommand(),
 		a.pauseCommand(), a.resumeCommand(), a.eraseCommand())
 	root.AddCommand(a.backupCommand(), a.restoreCommand(), a.compactCommand())

@@ -81,7 +81,19 @@ func announce(dir string, info serverInfo) (withdraw func(), err error) {
 
 // findServer returns a server that is running from dir, on the
 // given store unless that is empty. It returns nil if there is none.
-func findServer(dir, storeURL string) (found *serverInfo, err error) {
+func findServer(dir, storeURL string) (found *serverInfo, _ error) {
+	servers, err := runningServers(dir, storeURL)
+	for _, info := range servers {
+		if found != nil && found.Store != info.Store {
+			return nil, errcode.ConfigInvalid.Errorf("servers on different stores are running from %s, at %s and %s; choose one with --server or --dlq", dir, found.URL, info.URL)
+		}
+		found = &info
+	}
+	return found, err
+}
+
+// runningServers returns all the servers that findServer chooses from.
+func runningServers(dir, storeURL string) (servers []serverInfo, _ error) {
 	names, err := serverFiles(dir)
 	if err != nil && storeURL == "" {
 		return nil, errcode.ConfigInvalid.Errorf("cannot read the data directory: %w", err)
@@ -89,15 +101,11 @@ func findServer(dir, storeURL string) (found *serverInfo, err error) {
 	for _, name := range names {
 		var info serverInfo
 		data, err := os.ReadFile(name + ".json")
-		if err != nil || json.Unmarshal(data, &info) != nil || !isAlive(name) || storeURL != "" && info.Store != storeKey(storeURL) {
-			continue
+		if err == nil && json.Unmarshal(data, &info) == nil && isAlive(name) && (storeURL == "" || info.Store == storeKey(storeURL)) {
+			servers = append(servers, info)
 		}
-		if found != nil && found.Store != info.Store {
-			return nil, errcode.ConfigInvalid.Errorf("servers on different stores are running from %s, at %s and %s; choose one with --server or --dlq", dir, found.URL, info.URL)
-		}
-		found = &info
 	}
-	return found, nil
+	return servers, nil
 }
 
 // serverFiles lists the paths of the servers' files in dir, without their extension.

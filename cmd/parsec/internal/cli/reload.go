@@ -74,18 +74,28 @@ func (p prepared) tryInMemory(ctx context.Context, c *config.Config) error {
 	return c.CheckRelays(trial)
 }
 
-// reload reads the settings again. After an error nothing has changed.
-func (s *server) reload(ctx context.Context) error {
+// reload reads the settings again, and logs what came of that. The cause is for the log.
+func (s *server) reload(ctx context.Context, cause string) reloadAnswer {
+	restart, err := s.replaceSettings(ctx, cause)
+	if err != nil {
+		s.logger.Error("not reloaded on "+cause+"; the earlier settings stay", "error", err)
+		return reloadAnswer{Refusal: err.Error()}
+	}
+	return reloadAnswer{Sinks: append([]string{}, s.parsec.DLQ().Sinks()...), NeedRestart: append([]string{}, restart...)}
+}
+
+// replaceSettings returns the changed keys that need a restart. After an error nothing has changed.
+func (s *server) replaceSettings(ctx context.Context, cause string) ([]string, error) {
 	c, err := s.readSettings()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if len(s.sinks) > 0 && !c.HasAnySink() {
-		return errcode.ConfigInvalid.Errorf("the settings have no sinks, so the file may be empty or cut short; to run with none, restart the server")
+		return nil, errcode.ConfigInvalid.Errorf("the settings have no sinks, so the file may be empty or cut short; to run with none, restart the server")
 	}
 	restart, err := c.NeedRestart(s.config)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	next, err := s.prepare(ctx, c)
 	if err == nil {
@@ -95,7 +105,7 @@ func (s *server) reload(ctx context.Context) error {
 		err = s.handler.Reload(next.admin)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	s.sinks.Retire(next.sinks)
 	s.sinks = next.sinks
@@ -108,9 +118,9 @@ func (s *server) reload(ctx context.Context) error {
 	if len(restart) > 0 {
 		s.logger.Warn("these settings have changed, and need a restart", "settings", strings.Join(restart, ","))
 	}
-	s.logger.Info("reloaded on SIGHUP", "sinks", strings.Join(s.parsec.DLQ().Sinks(), ","))
+	s.logger.Info("reloaded on "+cause, "sinks", strings.Join(s.parsec.DLQ().Sinks(), ","))
 	s.level.Set(c.LogLevel)
-	return nil
+	return restart, nil
 }
 
 // deleteGeneratedToken deletes the generated token once the server no longer takes it,

@@ -29,7 +29,7 @@ and the config file's consumers.
 
 On loopback, a missing token is generated into the data directory, where other commands
 find the server too. SIGTERM or Ctrl-C parks the work in hand, within ten seconds.
-SIGHUP reloads the sinks, their limits, the tokens and the certificates.`,
+SIGHUP or parsec reload reloads the sinks, their limits, the tokens and the certificates.`,
 		Example: `  parsec serve --webhook orders=https://shop.example.com/hook
   parsec serve --config parsec.yaml --listen :8000 --token "$TOKEN"
   parsec serve --config parsec.yaml --check`,
@@ -39,7 +39,7 @@ SIGHUP reloads the sinks, their limits, the tokens and the certificates.`,
 				return usagef("serve takes its address from --listen, not --server")
 			}
 			hangups := a.OutliveTerminal()
-			s := &server{app: a, flags: &f, runToken: rand.Text()}
+			s := &server{app: a, flags: &f, runToken: rand.Text(), reloads: make(chan chan<- reloadAnswer)}
 			var err error
 			if a.config, err = s.readSettings(); err != nil {
 				return err

@@ -42,6 +42,7 @@ type server struct {
 	handler   *admin.Handler
 	http      *http.Server
 	withdraw  func()
+	reloads   chan chan<- reloadAnswer
 }
 
 func (s *server) run(signalled context.Context, hangups <-chan os.Signal) error {
@@ -81,9 +82,9 @@ func (s *server) wait(ctx context.Context, failed <-chan error, hangups <-chan o
 		case err := <-failed:
 			return err
 		case <-hangups:
-			if err := s.reload(ctx); err != nil {
-				s.logger.Error("not reloaded on SIGHUP; the earlier settings stay", "error", err)
-			}
+			s.reload(ctx, "SIGHUP")
+		case answer := <-s.reloads:
+			answer <- s.reload(ctx, "request")
 		}
 	}
 }
@@ -124,7 +125,7 @@ func (s *server) start(ctx context.Context) error {
 		return err
 	}
 	s.deleteGeneratedToken(next.admin)
-	s.http = admin.NewServer(s.handler)
+	s.http = admin.NewServer(s.takeReloads(ctx, s.handler))
 	s.http.ErrorLog = slog.NewLogLogger(s.logger.Handler(), slog.LevelDebug)
 	return s.relays.Start(ctx)
 }

@@ -5,6 +5,8 @@ import (
 	"crypto/tls"
 	"fmt"
 	"sync"
+
+	"github.com/parsec/parsec/internal/pemfile"
 )
 
 // KeyPair is a certificate and its key, in PEM files that may be renewed at any time.
@@ -26,8 +28,8 @@ func LoadKeyPair(certFile, keyFile string) (*KeyPair, error) {
 // Current reads the files again. While they are no pair, as halfway through a
 // renewal, it returns the last good one, and the first time an error too.
 func (k *KeyPair) Current() (*tls.Certificate, error) {
-	cert, certErr := readPEM(k.CertFile)
-	key, keyErr := readPEM(k.KeyFile)
+	cert, certErr := pemfile.Read(k.CertFile)
+	key, keyErr := pemfile.Read(k.KeyFile)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now := [2]string{string(cert), string(key)}

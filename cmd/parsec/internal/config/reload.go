@@ -10,6 +10,7 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/internal/errcode"
+	"github.com/parsec/parsec/internal/pemfile"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -34,7 +35,7 @@ func (c *Config) Reopen(earlier Sinks) (parsec.Options, Sinks, error) {
 	}
 	sinks := Sinks{}
 	for i, s := range c.sinks {
-		authority, _ := readPEM(s.files.ca) // Options has refused a file that cannot be read
+		authority, _ := pemfile.Read(s.files.ca) // Options has refused a file that cannot be read
 		open := earlier[s.name]
 		if open == nil || open.source != s.source || open.authority != string(authority) {
 			open = &servedSink{source: s.source, authority: string(authority), inner: opts.Sinks[i]}

@@ -1,12 +1,11 @@
 package config
 
 import (
-	"bytes"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
-	"os"
+
+	"github.com/parsec/parsec/internal/pemfile"
 )
 
 // tlsFiles are a sink's certificates.
@@ -32,12 +31,9 @@ func (f *tlsFiles) load() (*tls.Config, error) {
 	}
 	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
 	if f.ca != "" {
-		pem, err := readPEM(f.ca)
-		if err != nil {
+		var err error
+		if cfg.RootCAs, err = pemfile.Roots(f.ca); err != nil {
 			return nil, fmt.Errorf("ca_file: %w", err)
-		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("ca_file %s holds no PEM certificate", f.ca)
 		}
 	}
 	if f.cert == "" {
@@ -52,10 +48,4 @@ func (f *tlsFiles) load() (*tls.Config, error) {
 		return current, nil
 	}
 	return cfg, nil
-}
-
-// readPEM drops a byte order mark, behind which a PEM block would not be found.
-func readPEM(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
 }
