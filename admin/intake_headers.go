@@ -67,6 +67,9 @@ func readHeaders(h http.Header, token, idHeader string, dropCookies bool) (m sin
 
 // containsToken reports whether a header's value has the token, plain or as Basic credentials with any user name.
 func containsToken(value, token string) bool {
+	if len(value) < len(token) {
+		return false
+	}
 	outsideBase64 := func(r rune) bool { return r != '+' && r != '/' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 	for word := range strings.FieldsFuncSeq(value, outsideBase64) {
 		if decoded, _ := base64.RawStdEncoding.DecodeString(word); strings.Contains(string(decoded), ":"+token) {

@@ -3,24 +3,18 @@ package main
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
-	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 
-	"github.com/parsec/parsec/admin"
 	"github.com/parsec/parsec/internal/rpc"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/sink/webhooksink"
@@ -32,14 +26,7 @@ const token = "a-token-for-a-server-on-loopback"
 // store of the same kind and size. The sink is a webhook on loopback.
 func BenchmarkRoutes(b *testing.B) {
 	scoped(b, func(s *scope) {
-		dir := s.tempDir()
-		binary := sync.OnceValue(func() string {
-			path := filepath.Join(dir, "parsec")
-			build := exec.CommandContext(s.ctx, "go", "-C", "..", "build", "-o", path, "./cmd/parsec")
-			build.Env = append(os.Environ(), "CGO_ENABLED=0")
-			output(build, io.Discard)
-			return path
-		})
+		binary := parsecBinary(s)
 		on(b, fourStores(), func(b *testing.B, s *scope, server backend) {
 			r := newRoutes(s, server, binary)
 			sub(b, "console", r.console)
@@ -52,7 +39,7 @@ func BenchmarkRoutes(b *testing.B) {
 		// No command can be quicker than this.
 		sub(b, "process-start", func(b *testing.B, s *scope) {
 			path := binary()
-			m := samples{load: load{calls: 20, op: func(int) { output(exec.CommandContext(s.ctx, path, "--version"), io.Discard) }}}
+			m := samples{load: load{calls: 20, op: func(int) { output(program(s, path, "--version"), io.Discard) }}}
 			m.round()
 			b.ReportMetric(percentile(m.latencies, 50), "p50-µs")
 		})
@@ -83,15 +70,7 @@ func newRoutes(s *scope, server backend, binary func() string) *routes {
 	r.library, r.served = newFixture(s, server(s), r.webhook), newFixture(s, server(s), r.webhook)
 	r.config = filepath.Join(s.tempDir(), "parsec.yaml")
 	check(os.WriteFile(r.config, fmt.Appendf(nil, "sinks:\n  %s: {type: webhook, url: %q}\n", topic, receiver.URL), 0o600))
-
-	handler := must(admin.New(r.served.parsec, admin.Options{Token: token, Logger: logAt(slog.LevelWarn)}))
-	listener, httpServer := must(net.Listen("tcp", "127.0.0.1:0")), admin.NewServer(handler)
-	var serving sync.WaitGroup
-	serving.Go(func() { _ = httpServer.Serve(listener) })
-	s.Cleanup(serving.Wait)
-	own(s, httpServer)
-	own(s, handler)
-	r.address = listener.Addr().String()
+	r.address = serve(s, r.served.parsec)
 	return r
 }
 
@@ -173,10 +152,8 @@ func (r *routes) cli(s *scope, c command, flags ...string) func(id string) int {
 	binary, dir := r.binary(), s.tempDir()
 	return func(id string) int {
 		args := strings.Fields(strings.NewReplacer("ID", id, "SINK", topic, "PAGE", strconv.Itoa(pageSize)).Replace(c.line))
-		cmd := exec.CommandContext(s.ctx, binary, slices.Concat(args, flags, []string{"--data-dir", dir})...)
+		cmd := program(s, binary, slices.Concat(args, flags, []string{"--data-dir", dir})...)
 		cmd.Stdin = bytes.NewReader(c.input)
-		// The user's own PARSEC_ settings must not point the binary elsewhere.
-		cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PARSEC_") })
 		if c.read == nil {
 			var lines lineCounter
 			output(cmd, &lines)
@@ -187,14 +164,5 @@ func (r *routes) cli(s *scope, c command, flags ...string) func(id string) int {
 		var result struct{ Payload payload }
 		check(json.Unmarshal(out.Bytes(), &result))
 		return c.read(result.Payload)
-	}
-}
-
-// output runs a program, which must succeed.
-func output(cmd *exec.Cmd, stdout io.Writer) {
-	var stderr strings.Builder
-	cmd.Stdout, cmd.Stderr = stdout, &stderr
-	if err := cmd.Run(); err != nil {
-		check(errors.Join(err, errors.New(stderr.String())))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -14,6 +15,11 @@ import (
 
 // version is set by -ldflags "-X main.version=…".
 var version string
+
+// heapFloor is allocated and never touched. A busy server keeps only a few MiB, so
+// the collector would otherwise run after every few hundred messages. It lets this
+// much more garbage gather, where a higher GOGC would multiply a large heap too.
+const heapFloor = 16 << 20
 
 func main() {
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
@@ -24,10 +30,13 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop)
 
-	os.Exit(cli.Run(ctx, os.Args[1:], cli.Process{
+	floor := make([]byte, heapFloor)
+	status := cli.Run(ctx, os.Args[1:], cli.Process{
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, LookupEnv: os.LookupEnv, Version: buildVersion(),
 		OutliveTerminal: outliveTerminal,
-	}))
+	})
+	runtime.KeepAlive(floor)
+	os.Exit(status)
 }
 
 func outliveTerminal() <-chan os.Signal {

@@ -16,8 +16,8 @@ import (
 
 const contentType = "Content-Type"
 
-// add puts a header in h, unless it cannot be sent.
-func add(h http.Header, name, value string) error {
+// checkHeader refuses a header that cannot be sent.
+func checkHeader(name, value string) error {
 	if !httpguts.ValidHeaderFieldName(name) {
 		// A whole "Name: value" line may have been given as the name.
 		if before, _, found := strings.Cut(name, ":"); found {
@@ -25,21 +25,35 @@ func add(h http.Header, name, value string) error {
 		}
 		return fmt.Errorf("%.64q is not a valid header name", name)
 	}
-	if value = strings.TrimSpace(value); !httpguts.ValidHeaderFieldValue(value) {
+	if !httpguts.ValidHeaderFieldValue(strings.TrimSpace(value)) {
 		return fmt.Errorf("the value of header %.64q holds a line break or control character", name)
 	}
-	name = http.CanonicalHeaderKey(name)
-	h[name] = append(h[name], value)
 	return nil
 }
 
-func (s *Sink) configureHeaders(headers map[string]string) error {
-	s.headers, s.public = http.Header{}, http.Header{}
+func checkHeaders(headers map[string]string) error {
 	for name, value := range headers {
-		if err := add(s.headers, name, value); err != nil {
+		if err := checkHeader(name, value); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// toHeader takes headers that have passed checkHeaders.
+func toHeader(headers map[string]string) http.Header {
+	h := make(http.Header, len(headers))
+	for name, value := range headers {
+		h.Add(name, strings.TrimSpace(value))
+	}
+	return h
+}
+
+func (s *Sink) configureHeaders(headers map[string]string) error {
+	if err := checkHeaders(headers); err != nil {
+		return err
+	}
+	s.headers, s.public = toHeader(headers), http.Header{}
 	for name, values := range s.headers {
 		switch {
 		case connheader.Is(name), name == idHeader, name == timestampHeader, name == signatureHeader:
@@ -57,32 +71,21 @@ func (s *Sink) configureHeaders(headers map[string]string) error {
 	return nil
 }
 
-// messageHeader returns the headers of m that are passed on.
-func messageHeader(m sink.Message) (http.Header, error) {
-	h := make(http.Header, len(m.Headers))
-	for name, value := range m.Headers {
-		if err := add(h, name, value); err != nil {
-			return nil, err
-		}
-	}
-	for name, values := range h {
-		if connheader.Is(name) {
-			delete(h, name)
-		}
-		slices.Sort(values) // names that differ only in case give the same request each time
-	}
-	return h, nil
-}
-
 // header merges the message's headers with the configured ones.
 func (s *Sink) header(m sink.Message, to target) (http.Header, error) {
-	h, err := messageHeader(m)
-	if err != nil {
+	if err := checkHeaders(m.Headers); err != nil {
 		return nil, err
 	}
 	configured, err := s.configuredFor(to)
 	if err != nil {
 		return nil, err
+	}
+	h := toHeader(m.Headers)
+	for name, values := range h {
+		if connheader.Is(name) {
+			delete(h, name)
+		}
+		slices.Sort(values) // names that differ only in case give the same request each time
 	}
 	if to.url.User != nil {
 		delete(h, "Authorization") // the URL's user signs in, unless a configured header does

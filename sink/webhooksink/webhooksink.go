@@ -3,6 +3,7 @@
 package webhooksink
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -134,12 +135,12 @@ func (s *Sink) Traits() sink.Traits { return sink.Traits{OneAddress: !s.Routes()
 // check does not ask Resolve, whose answer may change before the message is sent.
 func (s *Sink) check(m sink.Message) (err error) {
 	var to target
-	if s.resolve != nil {
-		_, err = messageHeader(m)
-	} else if to, err = s.requested(m); err == nil {
-		_, err = s.header(m, to)
+	if s.resolve == nil {
+		if to, err = s.requested(m); err == nil {
+			_, err = s.configuredFor(to)
+		}
 	}
-	if err != nil {
+	if err = cmp.Or(err, checkHeaders(m.Headers)); err != nil {
 		return secret.Reword(err, secret.Excerpt(err.Error(), s.secretsOf(m, to)))
 	}
 	return nil
