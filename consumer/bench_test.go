@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -86,7 +87,7 @@ func (r race) consume(deadLetter bool) (took, inRedis time.Duration) {
 	var calls atomic.Int64
 	var answer error
 	last := make(chan struct{})
-	c := consumer.New(r.client)
+	c := consumer.New(r.client, consumer.WithLogger(slog.New(slog.DiscardHandler)))
 	sub := c.Handle(r.source("ours"), func(context.Context, sink.Message) error {
 		if calls.Add(1) == benchMessages {
 			close(last)

@@ -87,8 +87,9 @@ func (r *runner) largestRead() int {
 	return defaultBatch
 }
 
-// window is the most messages in hand.
-func (r *runner) window() int { return 2*r.largestRead() + r.concurrency }
+// window is the most messages in hand: a batch that is being read, one that is
+// being handled and one that is being settled. With less, Redis would wait between them.
+func (r *runner) window() int { return 3*r.largestRead() + r.concurrency }
 
 // heartbeatEvery is the time between heartbeats, and between looks for abandoned messages.
 func (r *runner) heartbeatEvery() time.Duration { return min(r.minIdle/4, time.Second) }
