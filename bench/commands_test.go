@@ -18,6 +18,8 @@ type command struct {
 	// items is how many one call handles, and sends how many reach the receiver.
 	want, items, sends int
 
+	// targets, if set, fills the outbox and returns an id for each of n calls. Otherwise the ids are dead letters'.
+	targets func(f *fixture, n int) []string
 	// prepare, if set, puts the store back as the command needs it, before each round.
 	prepare func(*fixture)
 	call    func(svc service.Service, id string) int
@@ -31,9 +33,14 @@ type command struct {
 // payload has the fields of the binary's results that the checks read.
 type payload struct {
 	Count, Delivered, Queued, Discarded, Imported int
-	Items, Causes, Sinks                          []json.RawMessage
-	Body, ID                                      string
-	Outcome                                       dlq.Outcome
+	Cancelled, Outbox                             int
+	SentNow                                       int `json:"sent_now"`
+	// Receipts is a list in the history, and a count in a backup.
+	Receipts                               json.RawMessage
+	Changed                                bool
+	Items, Causes, Sinks, Matches, Tenants []json.RawMessage
+	Body, ID                               string
+	Outcome                                dlq.Outcome
 }
 
 func one(ok bool) int {
@@ -43,7 +50,7 @@ func one(ok bool) int {
 	return 0
 }
 
-// commands are for a queue of the given size.
+// commands are for a dead-letter queue of the given size.
 func commands(s *scope, size int) []command {
 	ctx, all := s.ctx, service.Selection{Sink: topic}
 	m, lines := sink.Message{Body: text(bodyBytes)}, min(scaled(service.MaxBatch), service.MaxBatch)

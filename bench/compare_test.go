@@ -28,9 +28,9 @@ type load struct {
 // samples gathers the rounds of one load.
 type samples struct {
 	load
-	speeds    []float64
-	latencies []time.Duration
-	allocs    uint64
+	speeds        []float64
+	latencies     []time.Duration
+	allocs, bytes uint64
 }
 
 func (m *samples) round() {
@@ -39,14 +39,15 @@ func (m *samples) round() {
 	}
 	first := len(m.latencies)
 	m.latencies = append(m.latencies, make([]time.Duration, m.calls)...)
-	allocs, began := allocations(), time.Now()
+	before, began := allocations(), time.Now()
 	share(m.calls, max(m.goroutines, 1), func(i int) {
 		began := time.Now()
 		m.op(first + i)
 		m.latencies[first+i] = time.Since(began)
 	})
 	m.speeds = append(m.speeds, float64(m.calls*max(m.items, 1))/time.Since(began).Seconds())
-	m.allocs += allocations() - allocs
+	after := allocations()
+	m.allocs, m.bytes = m.allocs+after.Mallocs-before.Mallocs, m.bytes+after.TotalAlloc-before.TotalAlloc
 	if m.after != nil {
 		m.after()
 	}
@@ -64,7 +65,9 @@ func compare(b *testing.B, measured, baseline load) {
 	b.ReportMetric(median(base.speeds), "base-items/s")
 	b.ReportMetric(median(ours.speeds)/median(base.speeds), "ratio")
 	if !ours.external {
-		b.ReportMetric(float64(ours.allocs)/float64(len(ours.latencies)*max(ours.items, 1)), "allocs/item")
+		items := float64(len(ours.latencies) * max(ours.items, 1))
+		b.ReportMetric(float64(ours.allocs)/items, "allocs/item")
+		b.ReportMetric(float64(ours.bytes)/items, "allocated-B/item")
 	}
 	if len(ours.latencies) >= 100 {
 		b.ReportMetric(percentile(ours.latencies, 99), "p99-µs")
@@ -77,10 +80,9 @@ func percentile(latencies []time.Duration, p int) float64 {
 	return float64(latencies[(len(latencies)*p+99)/100-1]) / float64(time.Microsecond)
 }
 
-func allocations() uint64 {
-	var stats runtime.MemStats
+func allocations() (stats runtime.MemStats) {
 	runtime.ReadMemStats(&stats)
-	return stats.Mallocs
+	return stats
 }
 
 // heapBytes counts live objects and the garbage not yet freed.
@@ -115,8 +117,8 @@ func watch(job func()) (u usage) {
 	})
 	defer sampler.Wait()
 	defer close(done)
-	allocs, began := allocations(), time.Now()
+	allocs, began := allocations().Mallocs, time.Now()
 	job()
-	u.took, u.allocs = time.Since(began), allocations()-allocs
+	u.took, u.allocs = time.Since(began), allocations().Mallocs-allocs
 	return
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/admin"
@@ -16,20 +17,25 @@ import (
 	"github.com/parsec/parsec/sink"
 )
 
-// BenchmarkIntake compares a plain POST with the Enqueue RPC, on one server with no workers.
+// BenchmarkIntake compares a plain POST, and the Enqueue RPC, with the library. Nothing is delivered.
 func BenchmarkIntake(b *testing.B) {
-	on(b, fourStores(), func(b *testing.B, s *scope, server backend) {
-		f, calls, body := newFixture(s, server(s), nil), scaled(6400), text(bodyBytes)
-		address := serve(s, f.parsec)
-		send := poster(s, address)
-		post := func(int) { send(body) }
-		remote := own(s, must(rpc.Dial(address, token, "")))
-		enqueue := func(int) {
-			must(remote.Publish(s.ctx, service.Target{Sink: topic, Async: true}, sink.Message{Body: body}))
+	on(b, nearAndDistantStores(), func(b *testing.B, _ *scope, server backend) {
+		for _, fo := range forms() {
+			by := func(route string, client func(s *scope, address string) func(sink.Message, time.Time)) {
+				sub(b, route, func(b *testing.B, s *scope) {
+					served, library := newFixture(s, server(s), nil), newFixture(s, server(s), nil)
+					compare(b, fo.load(client(s, serve(s, fo.start(served, false)))), fo.inProcess(library))
+					expect("messages in the outboxes", served.waiting(s)+library.waiting(s), 2*rounds*scaled(fo.calls))
+				})
+			}
+			by(fo.name+"/post", poster)
+			by(fo.name+"/rpc", func(s *scope, address string) func(sink.Message, time.Time) {
+				remote := own(s, must(rpc.Dial(address, token, "")))
+				return func(m sink.Message, at time.Time) {
+					must(remote.Publish(s.ctx, service.Target{Sink: topic, Async: true, SendAt: []time.Time{at}}, m))
+				}
+			})
 		}
-
-		compare(b, load{calls: calls, goroutines: writers, op: post}, load{calls: calls, goroutines: writers, op: enqueue})
-		expect("messages in the outbox", f.waiting(s), 2*rounds*calls)
 	})
 }
 
@@ -45,16 +51,22 @@ func serve(s *scope, p *parsec.Parsec) string {
 	return listener.Addr().String()
 }
 
-// poster returns how to send a body to the intake at an address. Headers are names and values, alternating.
-func poster(s *scope, address string) func(body []byte, headers ...string) {
+// poster returns how to send a message to the intake at an address, with a send time or zero.
+func poster(s *scope, address string) func(sink.Message, time.Time) {
 	transport, url := &http.Transport{MaxIdleConnsPerHost: writers}, "http://"+address+"/v1/send/"+topic
 	s.Cleanup(transport.CloseIdleConnections)
-	return func(body []byte, headers ...string) {
-		request := must(http.NewRequestWithContext(s.ctx, http.MethodPost, url, bytes.NewReader(body)))
+	return func(m sink.Message, at time.Time) {
+		request := must(http.NewRequestWithContext(s.ctx, http.MethodPost, url, bytes.NewReader(m.Body)))
 		request.Header.Set("Authorization", "Bearer "+token)
 		request.Header.Set("Content-Type", "application/json")
-		for i := 0; i < len(headers); i += 2 {
-			request.Header.Set(headers[i], headers[i+1])
+		if m.Tenant != "" {
+			request.Header.Set("Parsec-Tenant", m.Tenant)
+		}
+		if m.OrderKey != "" {
+			request.Header.Set("Parsec-Order-Key", m.OrderKey)
+		}
+		if !at.IsZero() {
+			request.Header.Set("Parsec-Send-At", at.Format(time.RFC3339Nano))
 		}
 		response := must(transport.RoundTrip(request))
 		must(io.Copy(io.Discard, response.Body))

@@ -12,15 +12,21 @@ import (
 	"github.com/parsec/parsec/test/testserver"
 )
 
-// BenchmarkSlowStore repeats the main comparisons where a round trip or a commit costs more.
-func BenchmarkSlowStore(b *testing.B) {
-	on(b, []kind{
+func distantStores() []kind {
+	return []kind{
 		{"redis-1ms", func(s *scope) backend { return redisAt(distant(s, testserver.OwnRedis(s))) }},
 		{"postgres-1ms", func(s *scope) backend { return postgresAt(s, distant(s, testserver.OwnPostgres(s))) }},
-		{"redis-fsync", func(s *scope) backend {
-			return redisAt(testserver.OwnRedis(s, "--appendonly", "yes", "--appendfsync", "always").URL)
-		}},
-	}, func(b *testing.B, _ *scope, server backend) {
+	}
+}
+
+func nearAndDistantStores() []kind { return append(fourStores(), distantStores()...) }
+
+// BenchmarkSlowStore repeats the main comparisons where a round trip or a commit costs more.
+func BenchmarkSlowStore(b *testing.B) {
+	syncing := kind{"redis-fsync", func(s *scope) backend {
+		return redisAt(testserver.OwnRedis(s, "--appendonly", "yes", "--appendfsync", "always").URL)
+	}}
+	on(b, append(distantStores(), syncing), func(b *testing.B, _ *scope, server backend) {
 		parks(b, server, shape{"park-lone", bodyBytes, 1, 1, 100}, shape{"park-64", bodyBytes, 1, writers, 3200})
 		bulks(b, server, 5000, 40)
 		enqueues(b, server, 3200)

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	webhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
+	"github.com/parsec/parsec/sink"
 )
 
 const signingSecret = "whsec_YSBzZWNyZXQgZm9yIGEgYmVuY2htYXJr"
@@ -23,7 +25,7 @@ const signingSecret = "whsec_YSBzZWNyZXQgZm9yIGEgYmVuY2htYXJr"
 func BenchmarkWholePath(b *testing.B) {
 	scoped(b, func(s *scope) {
 		parsec, bareRelay := parsecBinary(s), built(s, "relay")
-		on(b, fourStores(), func(b *testing.B, s *scope, server backend) {
+		on(b, nearAndDistantStores(), func(b *testing.B, s *scope, server backend) {
 			dir, store := s.tempDir(), server(s).url()
 			ours := newHop(s, func(address, to string) *exec.Cmd {
 				config := filepath.Join(dir, "parsec.yaml")
@@ -86,7 +88,7 @@ func (h *hop) load(s *scope, n int, verify func([]byte, http.Header) error) load
 		h.inServer -= timeOf(h.pid)
 		h.inEnds -= timeOf(os.Getpid())
 	}, op: func(int) {
-		share(n, writers, func(i int) { post(bodies[i]) })
+		share(n, writers, func(i int) { post(sink.Message{Body: bodies[i]}, time.Time{}) })
 		arrivals.wait(s.ctx)
 	}, after: func() {
 		time.Sleep(100 * time.Millisecond) // for the last messages to be settled
