@@ -207,10 +207,11 @@ func (s *site) restart(name string, server *testserver.Server) {
 }
 
 // failOver promotes a replica that has missed the last writes, so that any which did not wait for it are lost.
+// It may have been behind for so long that writes gave up waiting, and were sent again.
 func (s *site) failOver(group *testserver.Group) func(string, *rig.Server) {
 	return func(name string, _ *rig.Server) {
 		start := time.Now()
-		group.FailoverBehind(lease/8 + time.Duration(s.random.Int64N(int64(lease/8))))
+		group.FailoverBehind(lease/8 + time.Duration(s.random.Int64N(int64(storeTimeout+lease))))
 		s.expose(name, 0, start, storeTimeout+lease)
 	}
 }

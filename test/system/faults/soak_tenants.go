@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -75,28 +76,34 @@ func (s *site) visit(n int) {
 	v.enqueue(first, endpoint.URL, dlq.Queued)
 	v.enqueue(second, endpoint.URL, dlq.Duplicate)
 
-	var removed int64
+	own := dlq.Filter{Tenant: v.tenant}
 	switch v.temper {
 	case cancelled:
 		v.awaitRefusals()
-		summary, err := second.CancelAll(s.Context(), dlq.Bulk{Sink: visitorsName, Filter: dlq.Filter{Tenant: v.tenant}})
-		rig.Must(s, err)
-		removed = summary.Cancelled
+		v.ask("its cancel", func() error {
+			_, err := second.CancelAll(s.Context(), dlq.Bulk{Sink: visitorsName, Filter: own})
+			return err
+		})
 		v.awaitFound(first, dlq.StateCancelled)
 	case erased:
 		v.awaitRefusals()
-		counts, err := second.Erase(s.Context(), outbox.EraseOptions{Sinks: []string{visitorsName}, Tenant: v.tenant})
-		rig.Must(s, err)
-		removed = counts.Outbox
+		v.ask("its erase", func() error {
+			_, err := second.Erase(s.Context(), outbox.EraseOptions{Sinks: []string{visitorsName}, Tenant: v.tenant})
+			return err
+		})
 		v.awaitFound(first)
 	default:
 		rig.Await(s, "the messages of "+v.tenant, func() bool { return v.delivered() == visitorMessages })
 		v.enqueue(first, endpoint.URL, dlq.Duplicate)
 		v.awaitFound(second, dlq.StateDelivered)
 	}
-	if delivered := v.delivered(); delivered+int(removed) != visitorMessages {
-		s.Errorf("of the %d messages of %s, %d were delivered and %d removed", visitorMessages, v.tenant, delivered, removed)
-	}
+	v.ask("an empty outbox", func() error {
+		n, err := first.Count(s.Context(), service.Selection{Sink: visitorsName, Filter: own, Outbox: true})
+		if n > 0 {
+			return fmt.Errorf("it has %d", n)
+		}
+		return err
+	})
 	s.done.add("tenants that came and went", 1)
 }
 
@@ -119,11 +126,28 @@ func (v *visitor) enqueue(server *rig.Server, url string, want dlq.Outcome) {
 	for i := range messages {
 		messages[i] = sink.Message{ID: v.messageID(i), Tenant: v.tenant, Body: []byte(want), Recipient: map[string]string{"url": url}}
 	}
-	results, err := server.PublishBatch(v.site.Context(), service.Target{Sink: visitorsName, Async: true}, messages)
-	rig.Must(v.site, err)
-	for _, result := range results {
-		if result.Outcome != want {
-			v.site.Fatalf("message %s was %q (%v), and should be %s", result.MessageID, result.Outcome, result.Err, want)
+	repeated := false // a call that failed may have stored them
+	v.ask("its messages to be accepted", func() error {
+		defer func() { repeated = true }()
+		results, err := server.PublishBatch(v.site.Context(), service.Target{Sink: visitorsName, Async: true}, messages)
+		for _, result := range results {
+			if err = cmp.Or(err, result.Err); result.Err == nil && result.Outcome != want && (!repeated || result.Outcome != dlq.Duplicate) {
+				v.site.Fatalf("message %s was %s, and should be %s", result.MessageID, result.Outcome, want)
+			}
+		}
+		return err
+	})
+}
+
+// ask repeats a call until it succeeds, since a busy server may refuse it.
+func (v *visitor) ask(what string, call func() error) {
+	for began := time.Now(); ; {
+		err := call()
+		if err == nil {
+			return
+		}
+		if !work.Sleep(v.site.Context(), 200*time.Millisecond) || time.Since(began) > rig.Patience {
+			v.site.Fatalf("%s waited for %s: %v", v.tenant, what, err)
 		}
 	}
 }
@@ -165,14 +189,15 @@ func (v *visitor) awaitRefusals() {
 
 // awaitFound waits until the tenant's first message is found in just the given states.
 func (v *visitor) awaitFound(server *rig.Server, want ...dlq.State) {
-	rig.Await(v.site, fmt.Sprintf("message %s to be found as %v", v.messageID(0), want), func() bool {
-		work.Sleep(v.site.Context(), 100*time.Millisecond)
+	v.ask(fmt.Sprint("a message to be found as ", want), func() error {
 		found, err := server.Find(v.site.Context(), v.messageID(0), []string{visitorsName})
-		rig.Must(v.site, err)
 		var states []dlq.State
 		for _, match := range found.Matches {
 			states = append(states, match.State)
 		}
-		return slices.Equal(slices.Compact(states), want)
+		if err == nil && !slices.Equal(slices.Compact(states), want) {
+			err = fmt.Errorf("it is %v", states)
+		}
+		return err
 	})
 }
