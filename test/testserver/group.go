@@ -206,7 +206,7 @@ func (s *Server) killAhead(nodes []*Server, lag time.Duration) {
 	}
 	time.Sleep(lag)
 	for _, replica := range replicas {
-		replica.awaitReply("blocked_clients:1", "INFO", "clients") // its master, with a write
+		replica.awaitReply("flags=Mb", "CLIENT", "LIST", "TYPE", "master") // it is blocked, with a write
 	}
 	s.Kill()
 	for _, replica := range replicas {
