@@ -64,7 +64,7 @@ func TestASlotMovesWithItsKeys(t *testing.T) {
 	defer client.Close()
 	must(t, client.MSet(t.Context(), "k", "kept", "{k}:beside", "too").Err())
 	before := g.Master()
-	moved := g.MoveSlot("k", 0)
+	moved := g.MoveSlots(0, "k")
 	slices.Sort(moved)
 	got := client.Get(t.Context(), "k")
 	if !slices.Equal(moved, []string{"k", "{k}:beside"}) || g.Master() == before || got.Val() != "kept" {

@@ -216,19 +216,16 @@ func (s *site) failOver(group *testserver.Group) func(string, *rig.Server) {
 	}
 }
 
-// moveSlots gives another master the slot of the outbox, and those of each source and of its dead letters.
+// moveSlots gives another master the slot of the outbox, and about half of those of the sources and dead letters.
 func (s *site) moveSlots(name string, _ *rig.Server) {
-	keys := []string{"{" + liveStore + ":@outbox}:meta", liveStore + ":@store", "stream", "copy", "copy.dead", "list"}
-	for _, sink := range []string{publishName, enqueueName, "stream", "copy", "list"} {
-		keys = append(keys, liveStore+":"+sink)
+	outboxKey, others := "{"+liveStore+":@outbox}:meta", []string{liveStore + ":@store", "stream", "copy", "copy.dead", "list"}
+	for _, w := range s.workloads() {
+		others = append(others, liveStore+":"+w.name)
 	}
-	s.random.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
+	keys := append([]string{outboxKey}, slices.DeleteFunc(others, func(string) bool { return s.random.IntN(2) == 0 })...)
 	start, redirected := time.Now(), s.redirections()
-	for _, key := range keys {
-		// A list that is empty has no key, so a slot moves on until it has taken one along.
-		rig.Await(s, key+" to move", func() bool {
-			return len(s.group.MoveSlot(key, time.Duration(s.random.Int64N(int64(lease/40))))) > 0
-		})
+	if moved := s.group.MoveSlots(lease/200+time.Duration(s.random.Int64N(int64(lease/40))), keys...); !slices.Contains(moved, outboxKey) {
+		s.Fatalf("the slots moved with %v, and not with %s", moved, outboxKey)
 	}
 	if s.redirections() == redirected {
 		s.Fatalf("no command met a slot while it moved")
