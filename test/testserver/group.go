@@ -206,7 +206,7 @@ func (s *Server) killAhead(nodes []*Server, lag time.Duration) {
 	}
 	time.Sleep(lag)
 	for _, replica := range replicas {
-		replica.awaitReply("flags=Mb", "CLIENT", "LIST", "TYPE", "master") // it is blocked, with a write
+		replica.awaitReply("b db=", "CLIENT", "LIST", "TYPE", "master") // its last flag says that a write blocks it
 	}
 	s.Kill()
 	for _, replica := range replicas {
