@@ -34,6 +34,7 @@ func TestTransactions(t *testing.T) {
 					t.Run(name+"/"+string(way), func(t *testing.T) { test(t, way) })
 				}
 			}
+			t.Run("order after a quiet time", db.orderAfterQuiet)
 			t.Run("refusals in Go", a.refusalsInGo)
 			t.Run("refusals in SQL", a.refusalsInSQL)
 			t.Run("another database", a.anotherDatabase)
@@ -134,6 +135,21 @@ func (a *txApp) uniqueFor(t *testing.T, way txWay) {
 	late.commit()
 	equal(t, "a later Enqueue", must(a.producer.Enqueue(t.Context(), "orders", m)).Outcome, dlq.Duplicate)
 	a.wantSent(t)
+}
+
+// orderAfterQuiet has a process enqueue just after it found no committed message, and with no worker to move one.
+func (db *txDatabase) orderAfterQuiet(t *testing.T) {
+	a, opts := &txApp{txDatabase: db}, guarded(parsec.SinkOptions{})
+	opts.DLQURL, opts.NoWorkers = db.url+"&schema="+sqlName(), true
+	a.producer = open(t, opts, a)
+	must(a.producer.Enqueue(t.Context(), "orders", keyed("first")))
+	tx := a.begin(t, viaPgx)
+	tx.add(keyed("second"))
+	tx.commit()
+	must(a.producer.Enqueue(t.Context(), "orders", keyed("third")))
+	opts.NoWorkers = false
+	a.worker = open(t, opts, a)
+	a.wantSent(t, "first", "second", "third")
 }
 
 type badMessage struct {

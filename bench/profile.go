@@ -33,10 +33,14 @@ func (p *profiler) save(path string) {
 // processorTime is what this process and the servers that it has started have used.
 func processorTime(ctx context.Context) (total time.Duration) {
 	all := must(process.ProcessesWithContext(ctx))
+	parents := map[int32]int32{} // read once, since the reading is this process's time too
+	for _, p := range all {
+		parents[p.Pid], _ = p.PpidWithContext(ctx)
+	}
 	ours := []int32{int32(os.Getpid())}
 	for i := 0; i < len(ours); i++ {
 		for _, p := range all {
-			if parent, err := p.PpidWithContext(ctx); err == nil && parent == ours[i] {
+			if parents[p.Pid] == ours[i] {
 				ours = append(ours, p.Pid)
 			}
 		}

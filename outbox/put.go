@@ -22,6 +22,10 @@ type NewRow struct {
 	Unique      [16]byte
 	// Force stores the row whatever the Room. So is a hold, which takes none.
 	Force bool
+	// AfterArrivals is set only for a store that is an Inbox. If any arrival that
+	// had committed before the call is not a row yet, the Put stores none of its
+	// rows, and each is Deferred.
+	AfterArrivals bool
 }
 
 // Room bounds the messages of each sink. A zero Sink is no bound. The rows of a
@@ -53,6 +57,7 @@ const (
 	Duplicate
 	SinkFull
 	TenantFull
+	Deferred
 )
 
 // Key makes Put safe to repeat. A writer has one Put in flight at a time, and

@@ -29,6 +29,7 @@ func TestInbox(t *testing.T) {
 	server := testserver.Postgres(t)
 	db := connect(t, server.URL)
 	t.Run("commit order", db.commitOrder)
+	t.Run("a put yields", db.putYields)
 	t.Run("many movers", db.manyMovers)
 	t.Run("SQL functions", db.sqlFunctions)
 	t.Run("refused arguments", db.refusedArguments)
@@ -112,6 +113,36 @@ func (db database) commitOrder(t *testing.T) {
 	check(t, slow.Commit(t.Context()))
 	check(t, addTx(t, db, b, "last"))
 	wantStored(t, b, "quick", "slow", "kept savepoint", "last")
+}
+
+func (db database) putYields(t *testing.T) {
+	b := openBox(t, open(t, db.url, db.schema(t)))
+	request := func(data string) outbox.PutRequest {
+		req := b.request(message("a", ""), message("a", "k"))
+		req.Rows[0].Data, req.Rows[1].Data, req.Rows[1].AfterArrivals = []byte(data), []byte(data), true
+		return req
+	}
+	want := func(req outbox.PutRequest, outcome outbox.Outcome) {
+		t.Helper()
+		results, err := b.Put(t.Context(), req)
+		if check(t, err); results[0].Outcome != outcome || results[1].Outcome != outcome {
+			t.Fatalf("got %+v, want the outcome %d", results, outcome)
+		}
+	}
+	check(t, addTx(t, db, b, "before any move"))
+	want(request("early"), outbox.Deferred)
+	slow, err := db.pool.Begin(t.Context())
+	check(t, err)
+	check(t, b.Store.(pgdlq.TxOutbox).AddTx(t.Context(), slow, arrival("slow")))
+	moveAll(t, b)
+	want(request("first"), outbox.Stored)
+	check(t, slow.Commit(t.Context()))
+	deferred := request("deferred")
+	want(deferred, outbox.Deferred)
+	moveAll(t, b)
+	want(deferred, outbox.Deferred) // a late copy of the call must not store what its caller is putting again
+	want(request("last"), outbox.Stored)
+	wantStored(t, b, "before any move", "first", "first", "slow", "last", "last")
 }
 
 func (db database) manyMovers(t *testing.T) {

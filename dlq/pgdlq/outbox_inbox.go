@@ -55,6 +55,14 @@ type arrivalCursor struct {
 	began    time.Time
 }
 
+// lastCursor returns the cursor, or a new one if that is too old to trust.
+func (s *inboxState) lastCursor() arrivalCursor {
+	if last := s.cursor.Load(); last != nil && time.Since(last.began) < cursorLife {
+		return *last
+	}
+	return arrivalCursor{began: time.Now()}
+}
+
 // AddTx implements TxOutbox.
 func (o *outboxStore) AddTx(ctx context.Context, tx pgx.Tx, a outbox.Arrival) error {
 	return o.addArrival(ctx, a, func(statement string, args ...any) error {
@@ -102,10 +110,7 @@ func (o *outboxStore) MoveArrivals(ctx context.Context, req outbox.MoveRequest) 
 	if err := o.limitBodies(ctx, int64(req.MaxBodyBytes)); err != nil {
 		return false, err
 	}
-	cursor := arrivalCursor{began: time.Now()}
-	if last := o.inbox.cursor.Load(); last != nil && time.Since(last.began) < cursorLife {
-		cursor = *last
-	}
+	cursor := o.inbox.lastCursor()
 	args := []arg{
 		{pgtype.TextOID, cursor.snapshot},
 		{pgtype.Int8OID, cursor.from},

@@ -22,10 +22,18 @@ func (o *outboxStore) put(ctx context.Context, req outbox.PutRequest, arrivals [
 	if err != nil {
 		return nil, err
 	}
+	var cursor arrivalCursor
+	yield := slices.ContainsFunc(req.Rows, func(r outbox.NewRow) bool { return r.AfterArrivals })
+	if yield {
+		cursor = o.inbox.lastCursor()
+	}
 	args := append([]arg{
 		{pgtype.TextOID, pgtype.Text{String: req.Key.Writer, Valid: arrivals == nil}},
 		{pgtype.Int8OID, req.Key.N},
 		{pgtype.Int8ArrayOID, arrivals},
+		{pgtype.BoolOID, yield},
+		{pgtype.TextOID, cursor.snapshot},
+		{pgtype.Int8OID, cursor.from},
 		{pgtype.Int8OID, int64(req.Now)},
 		{pgtype.Int8OID, req.Room.Sink},
 		{pgtype.Int8OID, req.Room.Crowded},
@@ -36,14 +44,14 @@ func (o *outboxStore) put(ctx context.Context, req outbox.PutRequest, arrivals [
 		outcomes pgtype.FlatArray[int16]
 	)
 	defer o.wantTidy()
-	const call = "put_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19,$20,NULL,NULL)"
+	const call = "put_rows($1,$2,$3,$4,$5::pg_snapshot,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19,$20,$21,$22,$23,NULL,NULL)"
 	if err := o.callProcedure(ctx, "add messages", call, args, &firstSeq, &outcomes); err != nil {
 		return nil, err
 	}
 	results := make([]outbox.PutResult, len(outcomes))
 	for i, outcome := range outcomes {
 		if outcome > 0 {
-			results[i].Outcome = outbox.Outcome(outcome) //nolint:gosec // at most 3
+			results[i].Outcome = outbox.Outcome(outcome) //nolint:gosec // at most 4
 		} else {
 			results[i] = outbox.PutResult{Outcome: outbox.Stored, Seq: firstSeq.Int64 + int64(i), First: outcome < 0}
 		}

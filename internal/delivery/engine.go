@@ -183,7 +183,7 @@ func (e *Engine) Close(grace time.Duration) {
 	e.supporting.Close(2 * grace)
 	e.abort()
 	e.puts.group.Wait()
-	e.puts.arrivals.Wait()
+	e.puts.inbox.moves.Wait()
 }
 
 func spawn(owner *work.Set, loop func(context.Context)) {

@@ -2,15 +2,75 @@ package delivery
 
 import (
 	"context"
+	"slices"
+	"sync/atomic"
 	"time"
 
+	"github.com/parsec/parsec/internal/batch"
 	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/outbox"
 )
 
-// inboxPoll is how often to look for messages that senders have committed.
-const inboxPoll = 80 * time.Millisecond
+const (
+	// inboxPoll is how often to look for messages that senders have committed.
+	inboxPoll = 80 * time.Millisecond
+	// inboxMemory is how long what was found in the inbox is taken as a forecast.
+	inboxMemory = time.Second
+)
+
+// inboxState is what a putter knows of the inbox. Its times are in nanoseconds since the clock started.
+type inboxState struct {
+	// moves shares a call of MoveArrivals among concurrent callers.
+	moves *batch.Group[error]
+	// The inbox is expected to be empty before knownUntil, but not before busyUntil.
+	knownUntil, busyUntil atomic.Int64
+}
+
+// doAfterArrivals has a put flushed. A message that a transaction has committed goes
+// before later ones of its key, so rows with a key wait for the inbox to be emptied.
+// While none is expected, the store checks that in the same call.
+func (p *putter) doAfterArrivals(ctx context.Context, one *put, size int) error {
+	keyed := -1
+	if _, ok := p.e.Outbox.(outbox.Inbox); ok {
+		keyed = slices.IndexFunc(one.rows, func(r outbox.NewRow) bool { return r.OrderKey != "" })
+	}
+	for {
+		if keyed >= 0 {
+			now := int64(time.Since(p.e.clock.start))
+			expectNone := now >= p.inbox.busyUntil.Load() && now < p.inbox.knownUntil.Load()
+			if one.rows[keyed].AfterArrivals = expectNone; !expectNone {
+				moved := new(error)
+				if err := p.inbox.moves.Do(ctx, moved, 0); err != nil {
+					return err
+				}
+				if one.err = *moved; one.err != nil {
+					return nil
+				}
+			}
+		}
+		one.queued = time.Now()
+		if err := p.group.Do(ctx, one, size); err != nil || one.err != nil || one.results[0].Outcome != outbox.Deferred {
+			return err
+		}
+		one.results = nil
+		p.remember(&p.inbox.busyUntil)
+	}
+}
+
+func (p *putter) remember(until *atomic.Int64) {
+	until.Store(int64(time.Since(p.e.clock.start) + inboxMemory))
+}
+
+func (p *putter) moveArrivals(ctx context.Context, callers []*error) {
+	if ctx.Done() == nil {
+		ctx = p.e.detached
+	}
+	err := p.e.MoveArrivals(ctx)
+	for _, moved := range callers {
+		*moved = err
+	}
+}
 
 // MoveArrivals makes rows of all the messages that senders' own transactions have
 // committed so far. Whatever must see every message calls it first.
@@ -31,7 +91,11 @@ func (e *Engine) MoveArrivals(ctx context.Context) error {
 		}); err != nil {
 			return err
 		}
-		e.notify(noticesOf(rows))
+		if len(rows) > 0 {
+			e.puts.remember(&e.puts.inbox.busyUntil)
+			e.notify(noticesOf(rows))
+		}
+		e.puts.remember(&e.puts.inbox.knownUntil)
 	}
 	return nil
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,10 +115,10 @@ func (c *partChooser) choose(s *sender, lane outbox.Lane, now outbox.Time) uint8
 
 // putter is group commit for the rows of all sinks.
 type putter struct {
-	e        *Engine
-	group    *batch.Group[put]
-	arrivals *batch.Group[error]
-	parts    partChooser
+	e     *Engine
+	group *batch.Group[put]
+	inbox inboxState
+	parts partChooser
 	// smallUntil is until when small calls are expected, in nanoseconds since the clock started.
 	smallUntil atomic.Int64
 	// unsureUntil is, in the same way, until when a Put that failed may take effect.
@@ -146,7 +145,7 @@ const flushBytes = 1 << 20
 func newPutter(e *Engine) *putter {
 	p := &putter{e: e, key: outbox.Key{Writer: rand.Text()}}
 	p.group = batch.New(outbox.MaxBatch, flushBytes, p.flush)
-	p.arrivals = batch.New(math.MaxInt, 0, p.moveArrivals)
+	p.inbox.moves = batch.New(math.MaxInt, 0, p.moveArrivals)
 	return p
 }
 
@@ -176,12 +175,6 @@ func (e *Engine) Put(ctx context.Context, rows []outbox.NewRow) (results []outbo
 		return nil, ErrClosed
 	}
 	defer e.supporting.Leave()
-	// A message that a transaction has committed goes before later ones of its key.
-	if slices.ContainsFunc(rows, func(r outbox.NewRow) bool { return r.OrderKey != "" }) {
-		if err := e.puts.awaitArrivals(ctx); err != nil {
-			return nil, err
-		}
-	}
 	// Once a row has found no room, storing a later one of its key would put them out of order.
 	type key struct{ sink, tenant, orderKey string }
 	var refused map[key]outbox.Outcome
@@ -196,8 +189,8 @@ func (e *Engine) Put(ctx context.Context, rows []outbox.NewRow) (results []outbo
 		for n < min(len(rows), most) && size < batchBytes && refused[keyOf(&rows[n])] == outbox.Stored {
 			n, size = n+1, size+len(rows[n].Data)
 		}
-		p := &put{rows: rows[:n], queued: time.Now()}
-		if err := e.puts.group.Do(ctx, p, size); err != nil {
+		p := &put{rows: rows[:n]}
+		if err := e.puts.doAfterArrivals(ctx, p, size); err != nil {
 			return results, errcode.Unavailable.Errorf("storing the message: %w", err)
 		}
 		if results = append(results, p.results...); p.err != nil {
@@ -216,28 +209,6 @@ func (e *Engine) Put(ctx context.Context, rows []outbox.NewRow) (results []outbo
 	return results, nil
 }
 
-// awaitArrivals is MoveArrivals, shared among concurrent callers.
-func (p *putter) awaitArrivals(ctx context.Context) error {
-	if _, ok := p.e.Outbox.(outbox.Inbox); !ok {
-		return nil
-	}
-	moved := new(error)
-	if err := p.arrivals.Do(ctx, moved, 0); err != nil {
-		return errcode.Unavailable.Errorf("storing the message: %w", err)
-	}
-	return *moved
-}
-
-func (p *putter) moveArrivals(ctx context.Context, callers []*error) {
-	if ctx.Done() == nil {
-		ctx = p.e.detached
-	}
-	err := p.e.MoveArrivals(ctx)
-	for _, moved := range callers {
-		*moved = err
-	}
-}
-
 // Refusal returns the error for a row that found no room, or nil.
 func (e *Engine) Refusal(row *outbox.NewRow, result outbox.PutResult) error {
 	switch result.Outcome {
@@ -246,7 +217,7 @@ func (e *Engine) Refusal(row *outbox.NewRow, result outbox.PutResult) error {
 	case outbox.TenantFull:
 		return errcode.Overflow.Errorf("the outbox of sink %q is nine tenths full, and keeps the rest for tenants with fewer messages than %q; "+
 			"wait for it to drain, cancel some messages, or raise capacity", row.Sink, row.Tenant)
-	case outbox.Stored, outbox.Duplicate:
+	case outbox.Stored, outbox.Duplicate, outbox.Deferred:
 	}
 	return nil
 }

@@ -91,9 +91,19 @@ BEGIN
 END
 $$;
 
+-- own_identity is the outbox's identity, as format.sql gives it. That never changes
+-- within a database, so a connection reads it once, when it plans the caller.
+CREATE OR REPLACE FUNCTION @schema@.own_identity(OUT _identity text) LANGUAGE plpgsql IMMUTABLE AS $$
+BEGIN
+  -- A snapshot from before the outbox gets an error, since a NULL would be kept.
+  SELECT concat_ws('/', identity, tableoid, (SELECT oid FROM pg_database WHERE datname = current_database()))
+  INTO STRICT _identity FROM @schema@.outbox_format;
+END
+$$;
+
 -- add_arrival adds a message that Parsec has checked and encoded. It serves any
 -- role that may call enqueue or enqueue_bytes, so that one grant covers Go and SQL.
---   _identity    that of the outbox which the caller means, as format.sql gives it
+--   _identity    that of the outbox which the caller means
 CREATE OR REPLACE FUNCTION @schema@.add_arrival(_identity text, _sink text, _data bytea, _accepted bigint, _send_at bigint)
 RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -109,17 +119,44 @@ BEGIN
   IF octet_length(_data) > 314572800 THEN
     RAISE invalid_parameter_value USING MESSAGE = 'the message is over the limit of 300 MiB';
   END IF;
-  INSERT INTO @schema@.arrivals (accepted, send_at, sink, data)
-  SELECT _accepted, _send_at, _sink, _data FROM @schema@.outbox_format
-  WHERE _identity = concat_ws('/', identity, tableoid, (SELECT oid FROM pg_database WHERE datname = current_database()));
-  IF NOT FOUND THEN
+  IF _identity IS DISTINCT FROM @schema@.own_identity() THEN
     RAISE invalid_schema_name USING MESSAGE = 'this database has another Parsec outbox';
   END IF;
+  INSERT INTO @schema@.arrivals (accepted, send_at, sink, data) VALUES (_accepted, _send_at, _sink, _data);
+END
+$$;
+
+-- arrivals_from returns an id below which every committed arrival has been moved, or NULL if all have.
+--   _seen, _from    every arrival that the snapshot _seen could see, and whose id is below _from, has been moved
+CREATE OR REPLACE FUNCTION @schema@.arrivals_from(_seen pg_snapshot, _from bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  _now pg_snapshot := pg_current_snapshot();
+BEGIN
+  IF (pg_snapshot_xmax(_seen) <= pg_snapshot_xmax(_now)) IS NOT TRUE THEN
+    RETURN 0;
+  END IF;
+  -- Ids are not in commit order, so the search starts at the lowest id of any
+  -- transaction that has ended since, and not behind all the rows that have gone.
+  RETURN (SELECT least(_from, min(id))
+          FROM (SELECT (SELECT min(id) FROM (SELECT id FROM @schema@.arrivals WHERE xid >= x AND xid <= x ORDER BY xid) own) AS id
+                FROM pg_snapshot_xip(_seen) x WHERE pg_visible_in_snapshot(x, _now)
+                UNION ALL
+                (SELECT id FROM @schema@.arrivals WHERE xid >= pg_snapshot_xmax(_seen) AND xid < pg_snapshot_xmax(_now) ORDER BY xid)) ended);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION @schema@.has_arrivals(_seen pg_snapshot, _from bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  _from := @schema@.arrivals_from(_seen, _from);
+  IF _from IS NULL THEN
+    RETURN false;
+  END IF;
+  RETURN (SELECT id FROM @schema@.arrivals WHERE id >= _from ORDER BY id LIMIT 1) IS NOT NULL;
 END
 $$;
 
 -- read_arrivals returns the oldest arrivals, and then a row with only the last three columns.
---   _seen, _from    every arrival that the snapshot _seen could see, and whose id is below _from, has been moved
+--   _seen, _from    see arrivals_from
 -- The last row has
 --   _snapshot       the snapshot of this call
 --   _first, _next   the lowest id that was looked at, and the first that was left for another call, or NULL
@@ -127,25 +164,11 @@ CREATE OR REPLACE FUNCTION @schema@.read_arrivals(_seen pg_snapshot, _from bigin
 RETURNS TABLE (_id bigint, _accepted bigint, _send_at bigint, _sink text, _data bytea, _message_id text, _tenant text,
                _order_key text, _subject text, _recipient text, _headers text, _snapshot text, _first bigint, _next bigint)
 LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  _now pg_snapshot := pg_current_snapshot();
 BEGIN
-  _snapshot := _now;
-  IF _from IS NULL AND _snapshot = _seen::text THEN -- no transaction has ended since
-    RETURN NEXT;
-    RETURN;
-  END IF;
-  PERFORM @schema@.pin_plans();
-  -- Ids are not in commit order, so the search starts at the lowest id of any
-  -- transaction that has ended since, and not behind all the rows that have gone.
-  IF pg_snapshot_xmax(_seen) <= pg_snapshot_xmax(_now) THEN
-    SELECT least(_from, min(id)) INTO _from
-    FROM (SELECT (SELECT min(id) FROM (SELECT id FROM @schema@.arrivals WHERE xid >= x AND xid <= x ORDER BY xid) own) AS id
-          FROM pg_snapshot_xip(_seen) x WHERE pg_visible_in_snapshot(x, _now)
-          UNION ALL
-          (SELECT id FROM @schema@.arrivals WHERE xid >= pg_snapshot_xmax(_seen) AND xid < pg_snapshot_xmax(_now) ORDER BY xid)) ended;
-  ELSE
-    _from := 0;
+  _snapshot := pg_current_snapshot();
+  IF _from IS NOT NULL OR _snapshot IS DISTINCT FROM _seen::text THEN -- or no transaction has ended since
+    PERFORM @schema@.pin_plans();
+    _from := @schema@.arrivals_from(_seen, _from);
   END IF;
   IF _from IS NULL THEN
     RETURN NEXT;

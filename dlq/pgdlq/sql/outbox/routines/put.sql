@@ -102,14 +102,17 @@ $$;
 -- put_rows adds rows of any sinks.
 --   _writer, _n                           the idempotency key, or NULL with _arrivals
 --   _arrivals                             the ids of the arrivals that these rows replace
+--   _yield, _seen, _from                  whether to store nothing if an arrival waits; see arrivals_from
 --   _sink_room, _crowded, _tenant_room    the bounds; a _sink_room of 0 is none
 --   _sinks, _sink_of                      the sinks, and each row's place among them, from 1
 --   _lane ... _force                      the rows, by column; one that no row has, such as _note, is NULL
 -- Returns
 --   _first_seq                            row i, from 0, has the seq _first_seq + i; NULL if an arrival is gone
---   _outcomes                             for each row, -1 (stored, first of its key), 0 (stored), 1 (duplicate), 2 (sink full) or 3 (tenant full)
+--   _outcomes                             for each row, -1 (stored, first of its key), 0 (stored), 1 (duplicate), 2 (sink full),
+--                                         3 (tenant full) or 4 (an arrival waits)
 CREATE OR REPLACE PROCEDURE @schema@.put_rows(
-  _writer text, _n bigint, _arrivals bigint[], _now bigint, _sink_room bigint, _crowded bigint, _tenant_room bigint,
+  _writer text, _n bigint, _arrivals bigint[], _yield boolean, _seen pg_snapshot, _from bigint,
+  _now bigint, _sink_room bigint, _crowded bigint, _tenant_room bigint,
   _sinks text[], _sink_of integer[], _lane bytea[], _order_key bytea[], _rank smallint[], _id_hash bigint[],
   _accepted bigint[], _due bigint[], _data bytea[], _note bytea[], _unique uuid[], _until bigint[], _force boolean[],
   OUT _first_seq bigint, OUT _outcomes smallint[])
@@ -152,7 +155,9 @@ BEGIN
     IF _most + _size <= least(_sink_room, _crowded) THEN
       _sink_room := 0;
     END IF;
-    IF _sink_room > 0 OR _until IS NOT NULL THEN
+    IF _yield AND @schema@.has_arrivals(_seen, _from) THEN
+      _outcomes := array_fill(4::smallint, ARRAY[_size]);
+    ELSIF _sink_room > 0 OR _until IS NOT NULL THEN
       _outcomes := @schema@.judge_rows(_now, _sink_room, _crowded, _tenant_room, _sinks, _sink_of, _lane, _rank, _unique, _until, _force);
     ELSE
       _outcomes := array_fill(0::smallint, ARRAY[_size]);
