@@ -24,35 +24,54 @@ type cancellation struct {
 	*Operator
 	began outbox.Time
 	// removed has, by sink, the fingerprint of each message that was removed.
-	removed map[string][]uint64
+	removed map[string][]fingerprint
 }
 
 func (o *Operator) newCancellation() *cancellation {
-	return &cancellation{Operator: o, began: o.engine.Now(), removed: map[string][]uint64{}}
+	return &cancellation{Operator: o, began: o.engine.Now(), removed: map[string][]fingerprint{}}
 }
 
 func (*cancellation) name() string { return "cancel" }
 
 // fingerprint is the same for a row and the dead letter that is made of it. It covers
 // the whole message, since one event may go to many receivers under one id.
-func fingerprint(m *sink.Message, accepted time.Time) uint64 {
+type fingerprint struct {
+	accepted int64
+	digest   uint64
+}
+
+func (f fingerprint) compare(other fingerprint) int {
+	return cmp.Or(cmp.Compare(f.accepted, other.accepted), cmp.Compare(f.digest, other.digest))
+}
+
+// isAmong reports whether a message has one of the sorted fingerprints. Its time
+// rules most out, with no hashing.
+func isAmong(sorted []fingerprint, m *sink.Message, accepted time.Time) bool {
+	_, found := slices.BinarySearchFunc(sorted, accepted.UnixMicro(), func(f fingerprint, at int64) int { return cmp.Compare(f.accepted, at) })
+	if found {
+		_, found = slices.BinarySearchFunc(sorted, fingerprintOf(m, accepted), fingerprint.compare)
+	}
+	return found
+}
+
+func fingerprintOf(m *sink.Message, accepted time.Time) fingerprint {
 	digest := xxhash.New()
-	fmt.Fprintf(digest, "%d%q%q%q%q%q%q", accepted.UnixMicro(), m.ID, m.Tenant, m.OrderKey, m.Subject, m.Recipient, m.Headers)
+	fmt.Fprintf(digest, "%q%q%q%q%q%q", m.ID, m.Tenant, m.OrderKey, m.Subject, m.Recipient, m.Headers)
 	_, _ = digest.Write(m.Body) // it cannot fail
-	return digest.Sum64()
+	return fingerprint{accepted.UnixMicro(), digest.Sum64()}
 }
 
 func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64) (_ dlq.Summary, found []int64, _ error) {
 	req := outbox.SettleRequest{Sink: sinkName}
 	var receipts []outbox.Receipt
-	var fingerprints []uint64
+	var fingerprints []fingerprint
 	for row, err := range c.messages(ctx, outbox.ScanRequest{Sink: sinkName, Seqs: seqs, Reverse: true}) {
 		if err != nil {
 			return dlq.Summary{}, nil, err
 		}
 		item := delivery.ItemOf(row, new(delivery.ProgressOf(row)))
 		req.Changes = append(req.Changes, changeOf(row, outbox.Remove))
-		fingerprints = append(fingerprints, fingerprint(&item.Message, item.AcceptedAt))
+		fingerprints = append(fingerprints, fingerprintOf(&item.Message, item.AcceptedAt))
 		receipts = append(receipts, outbox.Receipt{
 			MessageID: item.Message.ID, Tenant: row.Tenant, Cancelled: true,
 			AcceptedAt: item.AcceptedAt, At: c.engine.Now().Time(), Attempts: item.Attempts, History: item.History,
@@ -92,14 +111,14 @@ func (c *cancellation) finish(ctx context.Context) error {
 	ctx = context.WithoutCancel(ctx)
 	err := c.engine.Heeded(ctx)
 	for name, removed := range c.removed {
-		slices.Sort(removed)
+		slices.SortFunc(removed, fingerprint.compare)
 		err = cmp.Or(err, c.discardParked(ctx, name, removed))
 	}
 	return err
 }
 
 // discardParked reads the DLQ's store itself, since a list masks and cuts messages.
-func (c *cancellation) discardParked(ctx context.Context, sinkName string, removed []uint64) error {
+func (c *cancellation) discardParked(ctx context.Context, sinkName string, removed []fingerprint) error {
 	req := dlq.ScanRequest{Sink: sinkName, After: dlq.ID{MS: c.began.Time().Add(-parkingTakes).UnixMilli()}, Limit: dlq.MaxBatch, MaxBytes: pageBytes}
 	for {
 		limited, cancel := context.WithTimeout(ctx, c.engine.StoreTimeout)
@@ -112,7 +131,7 @@ func (c *cancellation) discardParked(ctx context.Context, sinkName string, remov
 			if req.After = r.ID; !content.Decode(r.Data, r.Error) {
 				continue
 			}
-			if _, cancelled := slices.BinarySearch(removed, fingerprint(&content.Message, content.Accepted)); cancelled {
+			if isAmong(removed, &content.Message, content.Accepted) {
 				if _, err := c.parked.DiscardLineage(ctx, r.ID.String()); err != nil && !errors.Is(err, dlq.ErrNotFound) {
 					return err
 				}
