@@ -2,7 +2,11 @@
 
 package main
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/parsec/parsec/test/system/rig"
+)
 
 func TestGaugeTellsLeaksFromWaves(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -21,6 +25,27 @@ func TestGaugeTellsLeaksFromWaves(t *testing.T) {
 		}
 		if early, _, late, steady := g.levels(); steady != c.steady {
 			t.Errorf("%s: from %v to %v is judged steady = %t", name, early, late, steady)
+		}
+	}
+}
+
+func TestRestTellsLeaksFromPools(t *testing.T) {
+	fresh := holdings{goroutines: 80, Files: rig.Files{Stores: 5, Others: 12}}
+	for name, c := range map[string]struct {
+		change func(*holdings)
+		kept   int
+	}{
+		"a full pool of the store's": {func(h *holdings) { h.Stores += 20 }, 0},
+		"callers":                    {func(h *holdings) { h.Callers, h.goroutines = 30, 110 }, 0},
+		"receivers' connections":     {func(h *holdings) { h.Receivers, h.goroutines = 30, 140 }, 1},
+		"goroutines":                 {func(h *holdings) { h.goroutines = 110 }, 1},
+		"a file":                     {func(h *holdings) { h.Others++ }, 1},
+		"a receipt and an id":        {func(h *holdings) { h.history, h.uniques = 1, 1 }, 2},
+	} {
+		rested := fresh
+		c.change(&rested)
+		if kept := rested.beyond(fresh); len(kept) != c.kept {
+			t.Errorf("%s: found %q, and want %d findings", name, kept, c.kept)
 		}
 	}
 }
