@@ -4,11 +4,10 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	_ "embed"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -27,7 +26,18 @@ var unsettledScript string
 func (s *site) conclude() witness.Audit {
 	s.note("the traffic has stopped")
 	server := s.servers[0]
-	s.awaitNone("unsettled", s.unsettled)
+	s.auditMoves()
+	if s.shop != nil {
+		s.settleTransactions()
+	}
+	s.healTenants(server)
+	s.releaseSendTimes(server)
+	s.awaitNone("unsettled", func() []string {
+		for _, name := range s.parkingSinks() {
+			s.tend(server, name, true)
+		}
+		return s.unsettled()
+	})
 	// Automatic replay goes on, and must deliver nothing while the stores are read.
 	s.receiver.SetMood(witness.Failing)
 	work.Sleep(s.Context(), lease)
@@ -65,18 +75,18 @@ func (s *site) awaitNone(what string, left func() []string) {
 		if len(found) == 0 {
 			return
 		}
-		if !work.Sleep(s.Context(), 100*time.Millisecond) {
+		if !work.Sleep(s.Context(), lease/8) {
 			s.Fatalf("interrupted")
 		}
 		if time.Since(began) > rig.Patience {
 			s.stuck += len(found)
-			s.Errorf("%s after %s: %s", what, rig.Patience, strings.Join(found, "; "))
+			s.Errorf("%d %s after %s: %s", len(found), what, rig.Patience, strings.Join(found[:min(len(found), 20)], "; "))
 			return
 		}
 	}
 }
 
-// unsettled describes the messages that are still in a source or the outbox.
+// unsettled describes the messages that are still in a source or the outbox, or that a replay would deliver.
 // It reads each place before the places that its messages move to.
 func (s *site) unsettled() (found []string) {
 	for _, source := range []string{"stream", "copy", "copy.dead", "list"} {
@@ -89,8 +99,12 @@ func (s *site) unsettled() (found []string) {
 			found = append(found, fmt.Sprintf("source %s has unread, pending and own keys %v (%v)", source, n, err))
 		}
 	}
-	if status, err := s.servers[0].SinkStatus(enqueueName); err != nil || status.OutboxCount > 0 {
-		found = append(found, fmt.Sprintf("the outbox has %d (%v)", status.OutboxCount, err))
+	for _, from := range []service.Selection{{Outbox: true}, {}} {
+		for _, item := range export(s, s.servers[0], from) {
+			if from.Outbox || witness.Fate(item.Message.Subject).Deliverable() {
+				found = append(found, fmt.Sprintf("%s of %s is %s", item.Message.ID, item.Sink, cmp.Or(item.State, dlq.StateDeadLettered)))
+			}
+		}
 	}
 	return found
 }
@@ -98,21 +112,30 @@ func (s *site) unsettled() (found []string) {
 // takeStock enters all that a DLQ and its outbox hold in the history, and counts it.
 func takeStock(tb rig.TB, from service.Service, history *witness.History) (dead, queued int) {
 	read := func(selection service.Selection) int {
-		var export bytes.Buffer
-		rig.Await(tb, "an export", func() bool {
-			export.Reset()
-			_, err := from.Export(tb.Context(), &export, selection)
-			return err == nil
-		})
-		for n, lines := 0, json.NewDecoder(&export); ; n++ {
-			var item dlq.Item
-			err := lines.Decode(&item)
-			if errors.Is(err, io.EOF) {
-				return n
-			}
-			rig.Must(tb, err)
+		items := export(tb, from, selection)
+		for _, item := range items {
 			history.Stored(item)
 		}
+		return len(items)
 	}
 	return read(service.Selection{}), read(service.Selection{Outbox: true})
+}
+
+// export returns whole items, oldest first.
+func export(tb rig.TB, from service.Service, selection service.Selection) (items []dlq.Item) {
+	var text bytes.Buffer
+	rig.Await(tb, "an export", func() bool {
+		text.Reset()
+		_, err := from.Export(tb.Context(), &text, selection)
+		return err == nil
+	})
+	for lines := json.NewDecoder(&text); lines.More(); {
+		var item dlq.Item
+		rig.Must(tb, lines.Decode(&item))
+		if selection.Outbox {
+			item.State = cmp.Or(item.State, dlq.StateWaiting)
+		}
+		items = append(items, item)
+	}
+	return items
 }

@@ -115,13 +115,17 @@ func (s *site) awaitTraffic() {
 // of one lease before it, whose results may not have been stored yet, and those
 // of the time that Parsec needs to notice its end.
 func (s *site) expose(name string, sender int, start time.Time, aftermath time.Duration) {
+	s.history.Record(faultOf(name, sender, start, aftermath))
+}
+
+func faultOf(name string, sender int, start time.Time, aftermath time.Duration) witness.Fault {
 	f := witness.Fault{Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath)}
 	if sender == 0 {
 		// The outbox offers a DLQ nothing for about as long as it has been refusing.
 		const leastWait = 5 * time.Second
-		f.HeldUp, f.HeldUntil = enqueueName, f.To.Add(max(leastWait, time.Since(start)))
+		f.HeldUntil = f.To.Add(max(leastWait, time.Since(start)))
 	}
-	s.history.Record(f)
+	return f
 }
 
 func (s *site) kill(name string, victim *rig.Server) {
@@ -212,7 +216,9 @@ func (s *site) failOver(group *testserver.Group) func(string, *rig.Server) {
 	return func(name string, _ *rig.Server) {
 		start := time.Now()
 		group.FailoverBehind(lease/8 + time.Duration(s.random.Int64N(int64(storeTimeout+lease))))
-		s.expose(name, 0, start, storeTimeout+lease)
+		f := faultOf(name, 0, start, storeTimeout+lease)
+		f.Forgets = group == s.group // a consumer's acknowledgement waits for no replica
+		s.history.Record(f)
 	}
 }
 

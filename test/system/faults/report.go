@@ -14,7 +14,7 @@ import (
 	"github.com/parsec/parsec/test/system/faults/witness"
 )
 
-// coverage fails a run in which a site missed one of its faults or workloads.
+// coverage fails a run in which a site missed one of its faults, workloads or cases.
 func (r *run) coverage() error {
 	var errs []error
 	for _, s := range r.open {
@@ -28,6 +28,11 @@ func (r *run) coverage() error {
 		for _, w := range s.workloads() {
 			workloads = append(workloads, w.name)
 		}
+		for _, c := range witness.Cases() {
+			if s.seen()[string(c)] == 0 && (c != witness.SeenRolledBack || s.postgres != nil) {
+				errs = append(errs, fmt.Errorf("%s: no message met the case %q", s.name, c))
+			}
+		}
 		for _, name := range slices.Concat(faults, workloads) {
 			if s.injected.get(name)+s.done.get(name) == 0 {
 				errs = append(errs, fmt.Errorf("%s: %q never happened", s.name, name))
@@ -37,16 +42,35 @@ func (r *run) coverage() error {
 	return errors.Join(errs...)
 }
 
-// findings adds up a site's audits.
+// outcomes adds up a site's audits.
+func (s *site) outcomes() map[string]int {
+	sum := map[string]int{}
+	for _, a := range s.audits {
+		for name, n := range map[string]int{
+			"accepted": a.Messages, "delivered": a.Delivered, "removed as asked": a.Removed, "found in a store": a.Stored,
+			"repeated": a.Repeated, "repeats that faults could excuse": a.Allowance, "with no excuse for a repeat": a.Strict,
+		} {
+			sum[name] += n
+		}
+	}
+	return sum
+}
+
 func (s *site) findings() map[string]int {
 	sum := map[string]int{"stuck": s.stuck}
 	for _, a := range s.audits {
-		for name, n := range map[string]int{
-			"accepted": a.Messages, "delivered": a.Delivered, "discarded": a.Discarded, "found in a store": a.Stored,
-			"lost": len(a.Lost), "corrupted": len(a.Corrupted), "back after a discard": len(a.Returned),
-			"repeated": a.Repeated, "repeated, untraced": len(a.Untraced), "with no excuse for a repeat": a.Strict,
-		} {
-			sum[name] += n
+		for _, check := range witness.Checks() {
+			sum[string(check)] += len(a.Findings[check])
+		}
+	}
+	return sum
+}
+
+func (s *site) seen() map[string]int {
+	sum := map[string]int{}
+	for _, a := range s.audits {
+		for c, n := range a.Seen {
+			sum[string(c)] += n
 		}
 	}
 	return sum
@@ -85,12 +109,14 @@ func (r *run) print(w io.Writer) {
 	}
 	section("Faults", injected)
 	section("Workloads", func(s *site) map[string]int { return s.done.byName })
-	section("Messages", (*site).findings)
+	section("Messages", (*site).outcomes)
+	section("Cases", (*site).seen)
+	section("Findings", (*site).findings)
 	section("Repeats, by cause", (*site).causes)
 	table.Flush()
 	fmt.Fprintf(w, "\nThe machine stalled %d times.\n", r.stalls)
-	if r.mutantLost > 0 {
-		fmt.Fprintf(w, "The mutant that acknowledges before it writes was caught: it lost %d messages.\n", r.mutantLost)
+	for _, line := range r.caught {
+		fmt.Fprintln(w, line)
 	}
 }
 
@@ -108,10 +134,10 @@ func (r *run) total(column func(*site) map[string]int) map[string]int {
 
 // lastLine is the result as JSON. A site that failed before its audit adds no messages.
 func (r *run) lastLine(passed bool) string {
-	faults, found := 0, r.total((*site).findings)
+	faults, outcomes, found := 0, r.total((*site).outcomes), r.total((*site).findings)
 	for _, n := range r.total(injected) {
 		faults += n
 	}
-	return fmt.Sprintf(`{"seed":%d,"passed":%t,"faults":%d,"messages":%d,"lost":%d,"corrupted":%d,"repeated":%d}`+"\n",
-		r.seed, passed, faults, found["accepted"], found["lost"], found["corrupted"], found["repeated"])
+	return fmt.Sprintf(`{"seed":%d,"passed":%t,"faults":%d,"messages":%d,"lost":%d,"corrupted":%d,"out_of_order":%d,"repeated":%d}`+"\n",
+		r.seed, passed, faults, outcomes["accepted"], found[string(witness.Lost)], found[string(witness.Corrupted)], found[string(witness.OutOfOrder)], outcomes["repeated"])
 }

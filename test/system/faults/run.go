@@ -21,9 +21,9 @@ type plan struct {
 	// rate is how many messages a second each site is offered.
 	rate float64
 	mix  witness.Mix
-	// A site goes on until it has had each of its kinds of fault and this many
-	// in all, and the sites together have accepted this many messages for each.
-	faults, messages int
+	// A site goes on until it has had each of its kinds of fault and this many in
+	// all, and the sites together have had meanFaults and this many messages for each.
+	faults, meanFaults, messages int
 	// calm is the longest pause between faults.
 	calm time.Duration
 	// migrations is the least number of round trips through each site's server.
@@ -34,15 +34,15 @@ type plan struct {
 
 func fullPlan() plan {
 	return plan{
-		sites: siteNames(), rate: 1000, faults: 42, messages: 200_000, calm: 3 * time.Second, migrations: 3,
-		mix: witness.Mix{Retried: 400, Replayed: 600, Hopeless: 3, Unwanted: 20},
+		sites: siteNames(), rate: 600, faults: 40, meanFaults: 60, messages: 200_000, calm: 2 * time.Second, migrations: 3,
+		mix: witness.Mix{Retried: 400, Spent: 100, Replayed: 500, Hopeless: 3, Unwanted: 20},
 	}
 }
 
 func shortPlan() plan {
 	return plan{
 		sites: siteNames(), rate: 200, calm: time.Second, migrations: 1,
-		mix: witness.Mix{Retried: 400, Replayed: 600, Hopeless: 20, Unwanted: 100},
+		mix: witness.Mix{Retried: 400, Spent: 100, Replayed: 600, Hopeless: 20, Unwanted: 100},
 	}
 }
 
@@ -50,7 +50,7 @@ func shortPlan() plan {
 func soakPlan(d time.Duration) plan {
 	return plan{
 		sites: []string{"bolt", "redis", "postgres"}, rate: 400, calm: 10 * time.Second, soak: d,
-		mix: witness.Mix{Retried: 400, Replayed: 600, Unwanted: 20},
+		mix: witness.Mix{Retried: 400, Spent: 100, Replayed: 500, Unwanted: 20},
 	}
 }
 
@@ -67,8 +67,8 @@ type run struct {
 	open []*site
 	// stalls counts the times that the machine itself stood still.
 	stalls int
-	// mutantLost is how many messages the mutant was found to lose.
-	mutantLost int
+	// caught has a line for each mutant that the audit found out.
+	caught []string
 }
 
 func (r *run) execute(s *scope) {
@@ -91,7 +91,7 @@ func (r *run) execute(s *scope) {
 		start(name, func(s *scope) { r.runSite(s, name) })
 	}
 	if r.soak == 0 {
-		start("mutant", r.catchMutant)
+		start("mutants", r.catchMutants)
 	}
 	done := make(chan struct{})
 	s.Go(func() { r.watchMachine(s, done) })
@@ -119,22 +119,6 @@ func (r *run) runSite(sc *scope, name string) {
 	r.say("%s is done", name)
 }
 
-// catchMutant shows that the audit can fail. A build that acknowledges before
-// it writes gets the same traffic, five kills and the same audit.
-func (r *run) catchMutant(sc *scope) {
-	s := newSite(sc, r, "mutant", "bolt", r.mutant)
-	s.exercise(func() {
-		for range 5 {
-			s.inject(faultKind{killName, s.kill})
-		}
-	})
-	if r.mutantLost = len(s.conclude().Lost); r.mutantLost == 0 {
-		s.Errorf("it acknowledges before it writes, and the audit found nothing lost")
-	}
-}
-
-const stallName = "the machine stalled"
-
 // watchMachine records the times when the machine or its disk is too slow for
 // a lease to be renewed. Nobody planned them, but they are faults all the same.
 func (r *run) watchMachine(s *scope, done <-chan struct{}) {
@@ -146,26 +130,26 @@ func (r *run) watchMachine(s *scope, done <-chan struct{}) {
 		rig.Must(s, err)
 		rig.Must(s, file.Sync())
 		if took := time.Since(last); took > lease/4 {
-			r.say("%s for %s", stallName, took.Round(time.Millisecond))
+			r.say("%s for %s", witness.Stall, took.Round(time.Millisecond))
 			r.mu.Lock()
 			r.stalls++
 			for _, site := range r.open {
-				site.expose(stallName, 0, last, lease)
+				site.expose(witness.Stall, 0, last, lease)
 			}
 			r.mu.Unlock()
 		}
 	}
 }
 
-// quotaMet reports whether the sites have accepted enough messages.
+// quotaMet reports whether the sites have had enough faults and messages.
 func (r *run) quotaMet() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	total := 0
+	faults, messages := 0, 0
 	for _, s := range r.open {
-		total += s.history.Accepted()
+		faults, messages = faults+s.injected.total(), messages+s.history.Accepted()
 	}
-	return total >= r.messages*len(r.sites)
+	return faults >= r.meanFaults*len(r.sites) && messages >= r.messages*len(r.sites)
 }
 
 func (r *run) say(format string, args ...any) {

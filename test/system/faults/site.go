@@ -48,6 +48,11 @@ type site struct {
 	client   redis.UniversalClient
 	log      *os.File
 
+	// rate is how many messages a second it is offered.
+	rate            float64
+	plain, promises []*workload
+	shop            *shop
+
 	// config is the servers' file as it was before any reload.
 	config   string
 	editions editions
@@ -64,12 +69,14 @@ type site struct {
 	// audits are of the migrations, and at the end of the site's own history.
 	audits []witness.Audit
 	stuck  int
+	// moves are the migrations that have yet to be audited.
+	moves []move
 }
 
-func newSite(sc *scope, r *run, name, kind, binary string) *site {
-	s := &site{scope: sc, backend: newBackend(sc, kind), run: r, name: name, clockFile: filepath.Join(sc.TempDir(), "behind")}
+func newSite(sc *scope, r *run, name, kind, binary string, env ...string) *site {
+	s := &site{scope: sc, backend: newBackend(sc, kind), run: r, name: name, rate: r.rate, clockFile: filepath.Join(sc.TempDir(), "behind")}
 	s.random = s.newRandom("faults")
-	s.history = witness.NewHistory(s.newRandom("messages").Uint64(), r.mix)
+	s.history = witness.NewHistory(s.newRandom("messages").Uint64(), lease)
 	s.receiver = witness.NewReceiver(s.history)
 	endpoint := httptest.NewServer(s.editions.watch(s.receiver))
 	s.Cleanup(endpoint.Close)
@@ -82,19 +89,29 @@ func newSite(sc *scope, r *run, name, kind, binary string) *site {
 	rig.Must(s, err)
 	s.Cleanup(func() { _ = s.log.Close() })
 
+	s.plain, s.promises = s.plainWorkloads(), s.promiseWorkloads()
+	for _, w := range s.workloads() {
+		s.history.Define(w.name, w.rules)
+	}
+
+	// A soak must see unique ids expire, and in other runs they must outlast every step of the clock.
+	uniqueFor := 365 * 24 * time.Hour
+	if r.soak > 0 {
+		uniqueFor = 10 * time.Second
+	}
 	config := func(released bool) string {
 		var text strings.Builder
 		rig.Must(s, template.Must(template.New("").Parse(siteConfig)).Execute(&text, struct {
-			Lease, StoreTimeout time.Duration
-			Receiver            string
-			Released            bool
-		}{lease, storeTimeout, endpoint.URL, released}))
+			Lease, StoreTimeout, UniqueFor time.Duration
+			Receiver                       string
+			Released                       bool
+		}{lease, storeTimeout, uniqueFor, endpoint.URL, released}))
 		return text.String()
 	}
 	s.config, s.released = config(false), binary == r.released
 	setup := rig.Setup{
 		Config: config(s.released), Log: s.log, Runs: new(atomic.Int32),
-		Env: []string{"STORE=" + s.store(liveStore), "SOURCES=" + s.sources, rig.ClockVariable + "=" + s.clockFile},
+		Env: append([]string{"STORE=" + s.store(liveStore), "SOURCES=" + s.sources, rig.ClockVariable + "=" + s.clockFile}, env...),
 	}
 	s.servers = []*rig.Server{rig.NewServer(s, binary, setup)}
 	if s.boltFile == "" {
@@ -110,6 +127,9 @@ func (s *site) newRandom(purpose string) *rand.Rand {
 
 // exercise keeps the traffic flowing while the jobs run, side by side.
 func (s *site) exercise(jobs ...func()) {
+	if s.postgres != nil && !s.released {
+		s.openShop()
+	}
 	// A call is never cancelled: that would be a fault that nobody recorded.
 	flowing, stop := context.WithCancel(s.Context())
 	defer stop()
@@ -162,4 +182,13 @@ func (c *counts) get(name string) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.byName[name]
+}
+
+func (c *counts) total() (sum int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range c.byName {
+		sum += n
+	}
+	return sum
 }

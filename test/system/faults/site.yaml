@@ -14,8 +14,21 @@ sinks:
   stream: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
   copy: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
   list: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
+{{- if not .Released}}
+  ordered: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
+  transact: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
+  unique: {type: webhook, url: "{{.Receiver}}/${SENDER}", unique_for: {{.UniqueFor}}}
+  timed: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
+  cancel: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
+  erase: {type: webhook, url: "{{.Receiver}}/${SENDER}"}
+  # These park nothing. A sink that may have many endpoints tells its tenants' troubles apart.
+  tenants: {type: webhook, url: "{{.Receiver}}/${SENDER}", outbox_retry: &endless {max_attempts: 10000, max_backoff: 500ms}, allowed_hosts: [127.0.0.1], breaker: {probe_after: 1s}}
+  rated: {type: webhook, url: "{{.Receiver}}/${SENDER}", outbox_retry: *endless, rate: 20}
+  metered: {type: webhook, url: "{{.Receiver}}/${SENDER}", outbox_retry: *endless, tenant_rate: 5}
+  narrow: {type: webhook, url: "{{.Receiver}}/${SENDER}", outbox_retry: *endless, concurrency: 2}
+{{- end}}
 consumers:
-{{- define "shared"}}redis: "${SOURCES}", max_attempts: 3, concurrency: 8, min_idle: {{.Lease}}
+{{- define "shared"}}redis: "${SOURCES}", max_attempts: 3, concurrency: 8, batch_size: 32, min_idle: {{.Lease}}
 {{- end}}
   - {sink: stream, stream: stream, group: relay, start: beginning, {{template "shared" .}}}
   - {sink: list, list: list, {{template "shared" .}}}

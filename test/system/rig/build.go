@@ -27,15 +27,12 @@ func Build(tb TB) string { return build(tb, nil) }
 func BuildStepping(tb TB) string {
 	const clockPackage = "internal/steppedclock"
 	reading := regexp.MustCompile(`\btime\.(Now|Since|Until)\b`)
-	clause := regexp.MustCompile(`(?m)^package \w+`)
 	changed := map[string]string{filepath.Join(root(tb), clockPackage, "clock.go"): steppedClock}
 	const ownFiles = `{{if and .Module .Module.Main}}{{range .GoFiles}}{{$.Dir}}/{{.}}{{"\n"}}{{end}}{{end}}`
 	for line := range strings.Lines(goTool(tb, "list", "-deps", "-f", ownFiles, module+"/cmd/parsec")) {
 		path := strings.TrimSpace(line)
 		if source := read(tb, path); reading.MatchString(source) {
-			end := clause.FindStringIndex(source)[1]
-			changed[path] = source[:end] + "; import " + strconv.Quote(module+"/"+clockPackage) +
-				reading.ReplaceAllString(source[end:], "steppedclock.$1") + "\nvar _, _ = time.Second, steppedclock.Now\n"
+			changed[path] = withImport(reading.ReplaceAllString(source, "steppedclock.$1"), clockPackage) + "\nvar _, _ = time.Second, steppedclock.Now\n"
 		}
 	}
 	if len(changed) == 1 {
@@ -44,19 +41,10 @@ func BuildStepping(tb TB) string {
 	return build(tb, changed)
 }
 
-// BuildMutant compiles a parsec whose Enqueue acknowledges a message a second before it writes it.
-func BuildMutant(tb TB) string {
-	const write = `p.engine.Put(ctx, rows)`
-	path := filepath.Join(root(tb), "enqueue.go")
-	source := read(tb, path)
-	if n := strings.Count(source, write); n != 1 {
-		tb.Fatalf("%s has %d of %q, and the mutant needs one: update BuildMutant", path, n, write)
-	}
-	return build(tb, map[string]string{path: strings.Replace(source, write, `func() ([]outbox.PutResult, error) {
-		ctx := context.WithoutCancel(ctx)
-		time.AfterFunc(time.Second, func() { _, _ = `+write+` })
-		return make([]outbox.PutResult, len(rows)), nil
-	}()`, 1)})
+// withImport adds an import of one of the module's packages, and keeps the source's line numbers.
+func withImport(source, path string) string {
+	end := regexp.MustCompile(`(?m)^package \w+`).FindStringIndex(source)[1]
+	return source[:end] + "; import " + strconv.Quote(module+"/"+path) + source[end:]
 }
 
 // build lays changed sources, by path, over the checkout, which it leaves as it is.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"strconv"
+	"time"
 
 	"github.com/parsec/parsec/sink"
 )
@@ -17,33 +18,46 @@ type Fate string
 const (
 	Welcome  Fate = "welcome"  // taken at once
 	Retried  Fate = "retried"  // the first send gets a 503
+	Spent    Fate = "spent"    // a whole round of attempts gets a 503
 	Replayed Fate = "replayed" // the first send gets a 422, so only a replay delivers it
 	Hopeless Fate = "hopeless" // every send gets a 422
 	Unwanted Fate = "unwanted" // hopeless, and for an operator to discard
 )
 
+// Deliverable reports whether the receiver takes the message in the end.
+func (f Fate) Deliverable() bool { return f != Hopeless && f != Unwanted }
+
 // Mix is the share of messages, in ten thousand, that has each fate but Welcome.
-type Mix struct{ Retried, Replayed, Hopeless, Unwanted int }
+type Mix struct{ Retried, Spent, Replayed, Hopeless, Unwanted int }
 
 func (m Mix) draw(random *rand.Rand) Fate {
-	switch n := random.IntN(10_000); {
-	case n < m.Retried:
-		return Retried
-	case n < m.Retried+m.Replayed:
-		return Replayed
-	case n < m.Retried+m.Replayed+m.Hopeless:
-		return Hopeless
-	case n < m.Retried+m.Replayed+m.Hopeless+m.Unwanted:
-		return Unwanted
+	n := random.IntN(10_000)
+	for _, share := range []struct {
+		fate Fate
+		of   int
+	}{{Retried, m.Retried}, {Spent, m.Spent}, {Replayed, m.Replayed}, {Hopeless, m.Hopeless}, {Unwanted, m.Unwanted}} {
+		if n -= share.of; n < 0 {
+			return share.fate
+		}
 	}
 	return Welcome
 }
 
+// Address is what a workload chooses of a message. Any of it may be empty.
+type Address struct {
+	Tenant, OrderKey string
+	SendAt           time.Time
+}
+
 const checkHeader = "X-Check"
 
-// message makes the n-th message from the seed, so the history need keep no copy.
 func (l *History) message(n int) sink.Message {
-	random := rand.New(rand.NewPCG(l.seed, uint64(n)))
+	return makeMessage(l.seed, n, &l.entries[n].flow.rules, l.entries[n].to)
+}
+
+// makeMessage makes the n-th message from the seed, so the history need keep no copy.
+func makeMessage(seed uint64, n int, rules *Rules, to *Address) sink.Message {
+	random := rand.New(rand.NewPCG(seed, uint64(n)))
 	size := random.IntN(200)
 	switch rarity := random.IntN(10_000); {
 	case rarity < 2:
@@ -55,16 +69,22 @@ func (l *History) message(n int) sink.Message {
 	for len(body) < size {
 		body = binary.LittleEndian.AppendUint64(body, random.Uint64())
 	}
+	account := strconv.Itoa(n)
+	if !rules.TextOnly {
+		account = "\x00\xff" + account
+	}
 	return sink.Message{
+		Tenant:    to.Tenant,
+		OrderKey:  to.OrderKey,
 		ID:        "m" + strconv.Itoa(n),
-		Subject:   string(l.mix.draw(random)),
+		Subject:   string(rules.Mix.draw(random)),
 		Body:      body[:size],
 		Headers:   map[string]string{checkHeader: strconv.FormatUint(random.Uint64(), 36)},
-		Recipient: map[string]string{"account": "\x00\xff" + strconv.Itoa(n)},
+		Recipient: map[string]string{"account": account},
 	}
 }
 
 func same(a, b sink.Message) bool {
-	return a.ID == b.ID && a.Subject == b.Subject && bytes.Equal(a.Body, b.Body) &&
+	return a.ID == b.ID && a.Tenant == b.Tenant && a.OrderKey == b.OrderKey && a.Subject == b.Subject && bytes.Equal(a.Body, b.Body) &&
 		maps.Equal(a.Headers, b.Headers) && maps.Equal(a.Recipient, b.Recipient)
 }

@@ -1,0 +1,97 @@
+package witness
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/retrier"
+)
+
+// probeEvery is the least time between a breaker's probes.
+const probeEvery = 100 * time.Millisecond
+
+// checkAttempts cuts a message's sends into rounds, each of which ends at the cap or
+// with a final answer. Every round after the first needs a reason of its own.
+func (l *History) checkAttempts(a *Audit, n int) {
+	e := &l.entries[n]
+	rules := &e.flow.rules
+	if len(e.sends) < 2 || rules.Attempts == 0 {
+		return
+	}
+	// A send whose result may have been lost gives the round again.
+	spare := rules.Stages
+	for i, s := range e.sends {
+		if _, held := l.heldUp(e, i); held || l.nearFault(s) {
+			spare++
+		}
+	}
+	// A replay takes each lineage once.
+	deliveries, _ := e.deliveries()
+	lineages, used := max(deliveries+len(e.lineages), 1), map[span]int{}
+	takeReplay := func(at time.Duration) bool {
+		i := slices.IndexFunc(e.flow.replays, func(call span) bool { return call.has(at) && used[call] < lineages })
+		if i >= 0 {
+			used[e.flow.replays[i]]++
+		}
+		return i >= 0
+	}
+	left, probes := rules.Attempts, 0
+	for i, s := range e.sends {
+		if left == 0 {
+			switch before := e.sends[i-1].result; {
+			case before == taken: // a repeat, which has its own check
+			case takeReplay(s.at):
+			case rules.Probed && before != rejected && probes <= 1+int((s.at-e.sends[0].at)/probeEvery):
+				probes++
+			case spare > 0:
+				spare--
+			default:
+				a.add(Overtried, fmt.Sprintf("send %d, at %s, of %s", i+1, l.clock(s.at), l.story(n)))
+				return
+			}
+			left = rules.Attempts
+		}
+		if left--; s.result == taken || s.result == rejected {
+			left = 0
+		}
+	}
+}
+
+// parking is what the first entry of a lineage said of a message, and when it was first seen.
+type parking struct {
+	message  int
+	reason   dlq.Reason
+	attempts int
+	seen     time.Duration
+}
+
+// checkParkings holds each dead letter's reason against what the receiver saw.
+func (l *History) checkParkings(a *Audit) {
+	for _, id := range slices.Sorted(maps.Keys(l.parked)) {
+		p := l.parked[id]
+		e := &l.entries[p.message]
+		rules := &e.flow.rules
+		if rules.Route == Migration {
+			continue
+		}
+		a.Seen[SeenParked]++
+		struck := l.disturbed(span{e.issued, p.seen}) > 0
+		// A source counts a delivery as it is read, even if a fault then keeps it from being sent.
+		miscounted := struck && rules.Route == Relay
+		var sound bool
+		switch p.reason {
+		case retrier.Terminal:
+			sound = e.first(rejected) <= p.seen && (miscounted || p.attempts <= rules.Attempts)
+		case retrier.Exhausted:
+			sound = miscounted || rules.Attempts > 0 && p.attempts == rules.Attempts && len(e.sends) >= p.attempts && e.sends[p.attempts-1].at <= p.seen
+		case retrier.Interrupted, retrier.Crashed:
+			sound = struck
+		}
+		if !sound {
+			a.add(Misjudged, fmt.Sprintf("parked by %s as %s after %d attempts: %s", l.clock(p.seen), p.reason, p.attempts, l.story(p.message)))
+		}
+	}
+}
