@@ -74,11 +74,12 @@ func contentFromWire(j *base64field.Joiner, c content) sink.Message {
 	}
 }
 
+// messageToWire leaves even a body of text as bytes, which the binary encoding
+// carries with two copies fewer and no check.
 func messageToWire(m sink.Message) *pb.PublishRequest {
-	w := &pb.PublishRequest{Tenant: m.Tenant, OrderKey: m.OrderKey}
+	w := &pb.PublishRequest{Tenant: m.Tenant, OrderKey: m.OrderKey, BodyBase64: m.Body}
 	w.MessageId, w.MessageIdBase64 = base64field.Split(m.ID)
 	w.Subject, w.SubjectBase64 = base64field.Split(m.Subject)
-	w.Body, w.BodyBase64 = base64field.Split(string(m.Body))
 	w.Recipient, w.RecipientBase64 = base64field.SplitMap(m.Recipient)
 	w.Headers, w.HeadersBase64 = base64field.SplitMap(m.Headers)
 	return w
@@ -86,6 +87,7 @@ func messageToWire(m sink.Message) *pb.PublishRequest {
 
 func itemToWire(it *dlq.Item) *pb.Item {
 	m := messageToWire(it.Message)
+	m.Body, m.BodyBase64 = base64field.Split(string(it.Body))
 	w := &pb.Item{
 		Id: it.ID, Sink: it.Sink, At: it.At.Format(time.RFC3339Nano),
 		MessageId: base64field.Unless(m.MessageIdBase64, m.MessageId), MessageIdBase64: m.MessageIdBase64,
