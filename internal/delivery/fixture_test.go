@@ -1,6 +1,7 @@
 package delivery_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -176,6 +177,8 @@ type watchedOutbox struct {
 	dead, noRemovals, noNotes atomic.Bool
 	// noNotices leaves them out, as a store may for the process's own rows.
 	noNotices atomic.Bool
+	// replacement, once set, takes the store's place.
+	replacement atomic.Pointer[outbox.Store]
 	// lag delays each Sync that writes nothing.
 	lag time.Duration
 	// afterPut, if set, runs between a Put and its answer.
@@ -191,6 +194,8 @@ func (s *site) setClockBack(by time.Duration) {
 	s.clock.behind.Add(int64(by))
 }
 
+func (o *watchedOutbox) current() outbox.Store { return *cmp.Or(o.replacement.Load(), &o.Store) }
+
 func (o *watchedOutbox) Outbox(context.Context) (outbox.Store, error) { return o, nil }
 
 func (o *watchedOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.SyncResult, error) {
@@ -200,7 +205,7 @@ func (o *watchedOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbo
 	if len(req.Writes) == 0 && req.Cursor != "" {
 		work.Sleep(ctx, o.lag)
 	}
-	result, err := o.Store.Sync(ctx, req)
+	result, err := o.current().Sync(ctx, req)
 	if o.noNotices.Load() && req.Writer != "" {
 		result.Notices = nil
 	}
@@ -214,7 +219,7 @@ func (o *watchedOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbo
 }
 
 func (o *watchedOutbox) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.PutResult, error) {
-	results, err := o.Store.Put(ctx, req)
+	results, err := o.current().Put(ctx, req)
 	if err == nil && o.afterPut != nil {
 		err = o.afterPut()
 	}
@@ -225,7 +230,7 @@ func (o *watchedOutbox) Read(ctx context.Context, req outbox.ReadRequest) ([]out
 	if o.dead.Load() {
 		return nil, errDown
 	}
-	results, err := o.Store.Read(ctx, req)
+	results, err := o.current().Read(ctx, req)
 	for _, r := range results {
 		o.rowsRead.Add(int64(len(r.Rows)))
 	}
@@ -241,7 +246,7 @@ func (o *watchedOutbox) Settle(ctx context.Context, req outbox.SettleRequest) ([
 		return nil, dlq.ErrOverflow
 	}
 	o.rowsChanged.Add(int64(len(req.Changes)))
-	return o.Store.Settle(ctx, req)
+	return o.current().Settle(ctx, req)
 }
 
 func hang(ctx context.Context, _ sink.Message) error {

@@ -66,6 +66,9 @@ func (s *sender) letGo(j *job) {
 	j.tenant.bytes -= j.size
 	s.e.memory.add(-j.size, j.tenant.sick)
 	delete(s.inHand, j.Seq)
+	if s.setBackFrom != 0 && !j.expired && inFuture(j.Due, s.e.Now()) {
+		s.rescheduleAll() // it was due when it was read, and a pass leaves out what is in hand
+	}
 	j.Data, j.Note = nil, nil // jobs that were read together share an allocation
 }
 

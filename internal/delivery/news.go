@@ -128,12 +128,20 @@ func (s *sender) readAnew() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := s.e.Now()
+	s.forgetAllRead(now)
+	s.dispatch(now)
+}
+
+// forgetAllRead also forgets how high Seqs had got, since a store that has lost rows may use theirs again.
+func (s *sender) forgetAllRead(now outbox.Time) {
 	s.e.changes.Add(1)
+	s.newestHeld = 0
+	s.newestPut.Store(0)
+	s.noticedUpTo.Store(0)
 	for _, t := range s.tenants {
 		s.readAgain(t, now)
 	}
 	s.findLanes(s.share.Slices, 0)
-	s.dispatch(now)
 }
 
 // laneSearch goes through a sink's tenants for the lanes of some slices.

@@ -40,6 +40,10 @@ func (s *sender) rowsPut(put ownPut) {
 		if result.Outcome != outbox.Stored {
 			continue
 		}
+		if result.Seq <= s.newestPut.Load() { // the store has lost its latest rows
+			s.forgetAllRead(now)
+			open = false
+		}
 		if t == nil || t.name != row.Tenant {
 			if t != nil {
 				s.review(t, now)
@@ -47,9 +51,10 @@ func (s *sender) rowsPut(put ownPut) {
 			t = s.tenant(row.Tenant, now)
 		}
 		isNew := !put.rows[i].Force && row.Rank == outbox.Ordinary && row.Due == 0 // and not moved here from elsewhere
+		keyIsFree := row.OrderKey == "" || result.First && !s.keysSent[tenantKey{t, row.OrderKey}]
 		switch {
 		case !s.owns(t, row.Part):
-		case open && isNew && (row.OrderKey == "" || result.First) && result.Seq > s.newestHeld && s.mayTake(t, row.Part, now):
+		case open && isNew && keyIsFree && result.Seq > s.newestHeld && s.mayTake(t, now):
 			j := &job{Row: *row, tenant: t}
 			j.Seq = result.Seq
 			s.makeReady(j)
@@ -64,9 +69,9 @@ func (s *sender) rowsPut(put ownPut) {
 	s.dispatch(now)
 }
 
-// mayTake reports whether a new row of a lane is what a read would now bring.
-func (s *sender) mayTake(t *tenant, part uint8, now outbox.Time) bool {
-	return t.queues[queueIndex(part, false)].next == never && !t.inReads && !t.starved && !t.paused && !s.receiverOf(t).down() &&
+// mayTake reports whether a tenant has room for another row, and none is known to wait for a read.
+func (s *sender) mayTake(t *tenant, now outbox.Time) bool {
+	return t.nextDue() > now && !t.inReads && !t.starved && !t.paused && !s.receiverOf(t).down() &&
 		s.tenantOpensAt(t, now) <= now && s.rowsWanted(t, now) > 0 && s.e.memory.room(t.bytes, t.sick) > 0
 }
 
@@ -97,6 +102,10 @@ func (e *Engine) beginWatching() (w watching) {
 // end follows the last of the notices.
 func (w watching) end() {
 	for s, seq := range w {
-		s.noticedUpTo.Store(seq)
+		s.mu.Lock()
+		if seq <= s.newestPut.Load() { // or the sender has begun anew
+			s.noticedUpTo.Store(seq)
+		}
+		s.mu.Unlock()
 	}
 }

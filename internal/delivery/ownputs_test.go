@@ -1,12 +1,14 @@
 package delivery_test
 
 import (
+	"context"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/dlq/memdlq"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -62,5 +64,46 @@ func TestARowWhosePutFailedIsSentIfItWasStored(t *testing.T) {
 		}
 		time.Sleep(time.Second)
 		equal(t, "delivered", s.delivered(), 1)
+	})
+}
+
+func TestNewRowsDoNotKeepARetryFromBeingRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{Concurrency: 4})
+		const outstanding = 17 // which keeps the rows in hand between the bounds for reading and for taking
+		p, room := s.open(), make(chan struct{}, outstanding)
+		s.set(func(_ context.Context, m sink.Message) error {
+			if m.ID == "retried" && time.Since(s.start) < 2*time.Second {
+				return errDown
+			} else if m.ID != "retried" {
+				time.Sleep(10 * time.Millisecond)
+				<-room
+			}
+			return nil
+		})
+		time.Sleep(1900 * time.Millisecond)
+		p.outbox.noNotices.Store(true)
+		p.enqueue(sink.Message{ID: "retried"})
+		for time.Since(s.start) < 6*time.Second {
+			room <- struct{}{}
+			p.enqueue(sink.Message{})
+			time.Sleep(2 * time.Millisecond)
+		}
+		equal(t, "deliveries of the retry", s.count(func(r request) bool { return r.ID == "retried" && r.delivered }), 1)
+		time.Sleep(time.Second)
+	})
+}
+
+func TestRowsAreSentAfterAStoreHasLostItsLatestSeqs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		p := s.open()
+		p.enqueueMany("a", 100)
+		time.Sleep(time.Minute)
+		p.outbox.replacement.Store(new(must(must(memdlq.New()).Outbox(t.Context()))))
+		time.Sleep(time.Minute)
+		p.enqueueMany("a", 50)
+		time.Sleep(time.Minute)
+		equal(t, "delivered", s.delivered(), 150)
 	})
 }

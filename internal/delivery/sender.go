@@ -82,7 +82,9 @@ type sender struct {
 
 	search       laneSearch
 	rescheduling rescheduling
-	expiries     fifo[*expiry]
+	// setBackFrom is the latest time that the store's clock has been set back from.
+	setBackFrom outbox.Time
+	expiries    fifo[*expiry]
 	// expiring and expiringBytes count the jobs that an expiry has in hand.
 	expiring      int
 	expiringBytes int64

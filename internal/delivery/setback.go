@@ -24,7 +24,7 @@ func (s *sender) clockSetBack(by time.Duration) {
 		t.receiver.setBack(by)
 		setBack(by, &t.pace.next, &t.progressed, &t.alarm) // all alarms move alike, so they are still a heap
 	}
-	s.timerAt = never
+	s.timerAt, s.setBackFrom = never, max(s.setBackFrom, s.e.Now().Add(by))
 	s.rescheduleAll()
 	s.dispatch(s.e.Now())
 }

@@ -53,6 +53,9 @@ func (s *sender) adopt(l lease, handed map[int64]bool, measure bool) usage {
 	}
 	if gained := l.Slices &^ before; gained != 0 {
 		s.findLanes(gained, l.Crashed&gained)
+		if inFuture(s.setBackFrom, now) {
+			s.rescheduleAll()
+		}
 	}
 	for seq, row := range s.share.passedOver {
 		if !handed[seq] {

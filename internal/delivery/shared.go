@@ -255,7 +255,8 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 	}
 	s.heard = began
 	s.notify(news)
-	if req.Cursor == "" || req.Writer == "" || s.e.puts.toldWriter() != "" { // or a Put has failed meanwhile
+	// If a Put failed during the call, the cursor stays: that Put's notices may have been left out.
+	if req.Cursor == "" || req.Writer == "" || s.e.puts.toldWriter() != "" {
 		if s.cursor = news.Cursor; !news.More {
 			watching.end()
 		}

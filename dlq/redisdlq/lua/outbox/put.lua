@@ -58,20 +58,20 @@ local row_ids = {}
 for i = 1, #flags do row_ids[i] = sub(ARGV[7 + 2 * i], 12, 19) end
 local id_in_use, id_taken = bulk('HMGET', ids, row_ids), {}
 
-local outcomes, seqs, added, displaced, fronts, unique_until = {}, {}, {}, {}, {}, {}
+local outcomes, seqs, added, displaced, fronts, front_ranks, unique_until = {}, {}, {}, {}, {}, {}, {}
 local new_bodies, new_notes, new_notices = {}, {}, {}
 
 -- Returns whether a row goes behind in its key, and puts behind it any row that it displaces.
 local function join(key, i, rank)
-  local front, front_rank = fronts[key], nil
-  if front then front_rank = rank_of(added[front]) else front, front_rank = front_of(key) end
-  if front and front_rank <= rank then return true end
+  if not fronts[key] then fronts[key], front_ranks[key] = front_of(key) end
+  local front = fronts[key] -- a stored row's seq, or the number of one of these rows
+  if front and front_ranks[key] <= rank then return true end
   if added[front] then
     added[front] = put_behind(added[front])
   elseif front then
     push(displaced, front)
   end
-  fronts[key] = i
+  fronts[key], front_ranks[key] = i, rank
 end
 
 local extras, bodies_end, last_sink, last_lane, last_queue = 9 + 2 * #flags, 0, nil, nil, nil
