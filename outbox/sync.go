@@ -52,7 +52,7 @@ type SyncResult struct {
 	// Entries has up to MaxBatch of those asked for, lowest Version first.
 	Entries []Entry
 	// Version is what to give as Since next time. If the storage has lost its
-	// entries, and is at a lower version than Since, then so is Version.
+	// entries, and is at a lower version than Since or can tell otherwise, Version is lower than Since.
 	Version int64
 
 	// Notices has each lane to which Put has added a message since Cursor, if the

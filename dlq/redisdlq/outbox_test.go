@@ -189,6 +189,20 @@ func TestOutboxLeavesNothingBehind(t *testing.T) {
 	}
 }
 
+func TestOutboxUsesNoVersionTwiceAfterLosingWrites(t *testing.T) {
+	t.Parallel()
+	url := testserver.OwnRedis(t).URL
+	o := openOutbox(t, url)
+	lost := syncOutbox(t, o, entry("lease", time.Hour)).Written[0]
+	check(t, connect(t, url).FlushAll(t.Context()).Err())
+	if next := syncOutbox(t, o, entry("pause", time.Hour)).Written[0]; next <= lost {
+		t.Errorf("version %d follows %d", next, lost)
+	}
+	if version := syncOutbox(t, o, outbox.SyncRequest{Since: lost}).Version; version >= lost {
+		t.Errorf("a reader of the lost entries is told to go on from version %d", version)
+	}
+}
+
 func TestOutboxOutOfMemory(t *testing.T) {
 	t.Parallel()
 	url, ctx := testserver.OwnRedis(t).URL, t.Context()
@@ -206,6 +220,8 @@ func TestOutboxOutOfMemory(t *testing.T) {
 		t.Errorf("a repeated Put gave %v, want %v", again, stored)
 	}
 	view(t, o)
+	_, err = o.Settle(ctx, outbox.SettleRequest{Sink: sinkName, Changes: []outbox.Change{{Row: outbox.Row{Seq: stored[1].Seq}, Action: outbox.Annotate, Note: []byte("n")}}})
+	wantError(t, err, dlq.ErrOverflow, "maxmemory")
 	before := statOutbox(t, o).HistoryBytes
 	settle(t, o, removal(stored[0]))
 	if stats := statOutbox(t, o); stats.Sinks[0].Count != 1 || stats.HistoryBytes != before {

@@ -94,13 +94,13 @@ func (o *outboxStore) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.
 
 // Settle implements [outbox.Store].
 func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
-	// Only the receipts need room, and only Redis knows whether there is any.
-	script := o.scripts.settleAlways
-	if req.Receipts != nil {
+	// Only notes and receipts need room, and only Redis knows whether there is any.
+	script, notes := o.scripts.settleAlways, slices.ContainsFunc(req.Changes, func(c outbox.Change) bool { return len(c.Note) > 0 })
+	if notes || req.Receipts != nil {
 		script = o.scripts.settle
 	}
 	reply, err := o.write(ctx, o.settleCall(ctx, script, &req))
-	if err != nil && redis.IsOOMError(err) {
+	if err != nil && redis.IsOOMError(err) && !notes {
 		req.Receipts = nil
 		reply, err = o.write(ctx, o.settleCall(ctx, o.scripts.settleAlways, &req))
 	}

@@ -77,6 +77,8 @@ func (e *Engine) NewRow(sinkName string, m *sink.Message, data []byte, accepted,
 func (e *Engine) DropRepeats(row *outbox.NewRow, messageID string) {
 	if d := e.settings(row.Sink).UniqueFor; d > 0 {
 		sum := sha256.Sum256(append(record.AppendString(record.AppendString(nil, row.Sink), row.Tenant), messageID...))
+		// Starting as IDHash does keeps ids that start alike together in the index of unique ids too.
+		sum[0], sum[1], sum[2] = byte(row.IDHash>>56), byte(row.IDHash>>48), byte(row.IDHash>>40)
 		row.Unique, row.UniqueUntil = [16]byte(sum[:]), row.Accepted.Add(d)
 	}
 }

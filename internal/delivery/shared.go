@@ -43,6 +43,8 @@ type shared struct {
 	heard, steadySince time.Time
 	pruned, lastNotice time.Time
 	failing            bool
+	// cutOff is set after a call has failed. The store may then have restarted, and lost its last writes.
+	cutOff bool
 }
 
 // queuedWrite is answered, once the mirror has caught up with it, with its new
@@ -240,6 +242,7 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 		news, err = s.e.Outbox.Sync(ctx, req)
 		return err
 	}); err != nil {
+		s.cutOff = s.cutOff || !s.heard.IsZero() && ctx.Err() == nil
 		return nil, false, err
 	}
 	ended := time.Now()
@@ -261,7 +264,8 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 			watching.end()
 		}
 	}
-	if stepped || news.Version < s.since {
+	if stepped || s.cutOff || news.Version < s.since {
+		s.cutOff = false
 		s.beginAnew()
 		return news.Written, true, nil
 	}

@@ -12,9 +12,9 @@
 -- An entry is {name, version, microseconds left, value}.
 local PAGE, PAGE_BYTES = 1000, 8 * 2 ^ 20
 local now = microseconds()
-local version, seq, lag, generation, writer, alone_after =
-  unpack(call('HMGET', meta, 'version', 'seq', 'lag', 'generation', 'writer', 'alone_after'))
-version, seq = tonumber(version or 0), tonumber(seq or 0)
+local version, first_version, seq, lag, generation, writer, alone_after =
+  unpack(call('HMGET', meta, 'version', 'first_version', 'seq', 'lag', 'generation', 'writer', 'alone_after'))
+version, first_version, seq = tonumber(version or 0), tonumber(first_version or 0), tonumber(seq or 0)
 local changed = sweep(now, now - (lag or 0))
 
 -- Returns the version, expiry and stored form of an entry that has not run out.
@@ -30,7 +30,9 @@ local written = {}
 for a = 5, #ARGV, 4 do
   local name, expected, ttl, new_version = ARGV[a], tonumber(ARGV[a + 2]), tonumber(ARGV[a + 3]), 0
   if expected == -1 or expected == live(name) then
-    version, changed = version + 1, true
+    -- Versions follow the clock, as seqs do.
+    if version == 0 then first_version = now end
+    version, changed = math.max(version + 1, now), true
     new_version = version
     local stored = encode('>I8I8', version, ttl > 0 and math.min(now + ttl, 2 ^ 53) or 0) .. ARGV[a + 1]
     call('HSET', entries, name, stored)
@@ -38,10 +40,13 @@ for a = 5, #ARGV, 4 do
   end
   written[#written + 1] = new_version
 end
-if changed then save('version', digits(version)) end
+if changed then save('version', digits(version), 'first_version', digits(first_version)) end
 
 local found, reached, more = {}, version, false
-if tonumber(ARGV[1]) < version then
+local since = tonumber(ARGV[1])
+if since > 0 and since < first_version then
+  reached = 0 -- the entries that the caller has seen are lost
+elseif since < version then
   local budget, newer = PAGE_BYTES, call('ZRANGEBYSCORE', versions, '(' .. ARGV[1], '+inf', 'WITHSCORES', 'LIMIT', '0', PAGE + 1)
   for i = 1, #newer, 2 do
     if i > 2 * PAGE or budget <= 0 then
