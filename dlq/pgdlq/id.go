@@ -33,7 +33,7 @@ func splitID(id dlq.ID) (sink int32, key int64) {
 
 // idArgs returns ids as two arrays: their sinks' numbers and their keys.
 func idArgs(ids []dlq.ID) (sinks, keys arg) {
-	sinkOf, keyOf := make([]int32, len(ids)), make([]int64, len(ids))
+	sinkOf, keyOf := make(pgtype.FlatArray[int32], len(ids)), make(pgtype.FlatArray[int64], len(ids))
 	for i, id := range ids {
 		sinkOf[i], keyOf[i] = splitID(id)
 	}

@@ -35,7 +35,7 @@ type layout struct {
 
 func dlqLayout(s schema) layout {
 	return layout{
-		schema: s, dir: "sql/dlq", formatTable: "parsec_format", version: 2, revision: 1,
+		schema: s, dir: "sql/dlq", formatTable: "parsec_format", version: 2, revision: 2,
 		tables: []string{"sinks", "records", "lineages", "receipts"},
 	}
 }

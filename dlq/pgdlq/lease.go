@@ -37,13 +37,14 @@ func readGrants(types *pgtype.Map, array []byte, sink string) ([]dlq.Grant, erro
 		return nil, err
 	}
 	grants := make([]dlq.Grant, len(composites))
+	reader, e := entryReader{types: types}, entry{}
 	for i, composite := range composites {
-		e, err := entryOf(types, composite)
+		err := e.split(types, composite)
 		if err != nil {
 			return nil, err
 		}
 		grants[i] = dlq.Grant{Busy: e[fieldBusy][0] != 0}
-		if grants[i].Entry, err = e.withMembers(types, sink); err != nil {
+		if grants[i].Entry, err = reader.withMembers(e, sink); err != nil {
 			return nil, err
 		}
 	}

@@ -15,9 +15,10 @@ func (s *Store) Get(ctx context.Context, ids []dlq.ID) (entries []dlq.Entry, err
 	sinks, keys := idArgs(ids)
 	sql := "SELECT * FROM " + s.schema.quoted() + ".get_entries($1,$2)"
 	err = s.query(ctx, "get records", sql, []arg{sinks, keys}, func(rows pgx.Rows, types *pgtype.Map) (err error) {
+		reader := entryReader{types: types}
 		entries, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (dlq.Entry, error) {
 			e := entry(row.RawValues())
-			return e.withMembers(types, string(e[fieldSinkName]))
+			return reader.withMembers(e, string(e[fieldSinkName]))
 		})
 		return err
 	})
@@ -42,11 +43,12 @@ func (s *Store) Scan(ctx context.Context, req dlq.ScanRequest) (records []dlq.Re
 	}
 	sql := "SELECT * FROM " + s.schema.quoted() + ".scan_records($1,$2,$3,$4,$5,$6,$7,$8,$9)"
 	err = s.query(ctx, "read records", sql, args, func(rows pgx.Rows, _ *pgtype.Map) error {
+		var reader entryReader
 		records = slices.Grow(req.Room, req.Limit)
 		for more = false; rows.Next(); {
 			e := entry(rows.RawValues())
 			if more = e[fieldKey] == nil; !more {
-				records = append(records, e.record(req.Sink))
+				records = append(records, reader.record(e, req.Sink))
 			}
 		}
 		return nil

@@ -3,7 +3,6 @@ package pgdlq
 import (
 	"context"
 	"crypto/rand"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -50,17 +49,18 @@ func (s *Store) Add(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
 func (s *Store) addArgs(req dlq.AddRequest) ([]arg, error) {
 	var (
 		n           = len(req.Records)
-		at          = make([]time.Time, n)
-		attempts    = make([]int, n)
-		reasons     = make([]string, n)
-		errorTexts  = make([]string, n)
-		lineages    = make([]int64, n)
-		data        = make([][]byte, n)
+		at          = make(pgtype.FlatArray[pgtype.Timestamptz], n)
+		attempts    = make(pgtype.FlatArray[int], n)
+		reasons     = make(pgtype.FlatArray[string], n)
+		errorTexts  = make(pgtype.FlatArray[string], n)
+		lineages    = make(pgtype.FlatArray[int64], n)
+		data        = make(pgtype.FlatArray[[]byte], n)
 		lineageSink int32
 		size        int
 	)
 	for i, r := range req.Records {
-		at[i], attempts[i], reasons[i], errorTexts[i], data[i] = r.At, r.Attempts, string(r.Reason), r.Error, r.Data
+		at[i] = pgtype.Timestamptz{Time: r.At, Valid: true}
+		attempts[i], reasons[i], errorTexts[i], data[i] = r.Attempts, string(r.Reason), r.Error, r.Data
 		if r.Data == nil {
 			data[i] = []byte{}
 		}
@@ -90,7 +90,7 @@ func (s *Store) addArgs(req dlq.AddRequest) ([]arg, error) {
 		{pgtype.TextArrayOID, reasons},
 		{pgtype.TextArrayOID, errorTexts},
 		{pgtype.Int8ArrayOID, lineages},
-		{pgtype.ByteaArrayOID, pgtype.FlatArray[[]byte](data)},
+		{pgtype.ByteaArrayOID, data},
 	}, nil
 }
 

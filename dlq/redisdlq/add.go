@@ -3,6 +3,7 @@ package redisdlq
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -43,11 +44,10 @@ func (s *Store) Add(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
 }
 
 func (s *Store) add(ctx context.Context, req dlq.AddRequest) (string, error) {
-	keys := s.keys(req.Sink)
 	number, known := s.registry.number(req.Sink)
 	if !known {
 		// A sink is not registered over another program's key.
-		_, err := s.conn.do(ctx, s.scripts.stat.call(ctx, keys))
+		_, err := s.conn.do(ctx, s.scripts.stat.call(ctx, s.keys(req.Sink)))
 		if err == nil {
 			number, err = s.register(ctx, req.Sink)
 		}
@@ -57,16 +57,35 @@ func (s *Store) add(ctx context.Context, req dlq.AddRequest) (string, error) {
 	}
 
 	script, retention := s.scripts.add, s.config.retention
-	if req.Holder != "" {
+	switch {
+	case req.Holder != "":
 		script, retention = s.scripts.addAlways, dlq.Retention{}
+	case retention.MaxLen == 0 && !slices.ContainsFunc(req.Records, needsBookkeeping):
+		script = s.scripts.addPlain
 	}
-	lookUp := s.lookUp(ctx, req.Sink)
-	reply, err := s.conn.write(ctx, keys[streamKey], s.addCall(ctx, script, keys, number, retention, req), lookUp)
+	// On a Cluster each sink has a slot of its own, and so a node and replicas of its own.
+	shared := script == s.scripts.addPlain && len(req.Records) <= sharedRecords && s.conn.cluster == nil
+	if s.conn.mayAbandon(ctx) || shared {
+		req.Records = slices.Clone(req.Records)
+		for i := range req.Records {
+			req.Records[i].Data = bytes.Clone(req.Records[i].Data)
+		}
+	}
+	var (
+		reply any
+		entry registryEntry
+		err   = errAlone
+	)
+	if shared {
+		reply, entry, err = s.shareAdd(ctx, req.Sink, number, s.addCall(ctx, script, number, retention, req))
+	}
+	if errors.Is(err, errAlone) {
+		reply, entry, err = s.addAlone(ctx, req.Sink, s.addCall(ctx, script, number, retention, req))
+	}
 	if err != nil && redis.IsOOMError(err) {
 		// The first try of a repeated Add may be what filled the server.
 		full := err
-		lookUp = s.lookUp(ctx, req.Sink)
-		reply, err = s.conn.write(ctx, keys[streamKey], s.addCall(ctx, s.scripts.addAlways, keys, number, dlq.Retention{Capacity: onlyRepeats}, req), lookUp)
+		reply, entry, err = s.addAlone(ctx, req.Sink, s.addCall(ctx, s.scripts.addAlways, number, dlq.Retention{Capacity: onlyRepeats}, req))
 		if err == nil && text(reply) == "" {
 			err = full
 		}
@@ -74,26 +93,28 @@ func (s *Store) add(ctx context.Context, req dlq.AddRequest) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return text(reply), s.restore(ctx, req.Sink, lookUp)
+	return text(reply), s.restore(ctx, req.Sink, entry)
+}
+
+func needsBookkeeping(r dlq.Record) bool { return len(r.Data) > largeBytes || !r.Lineage.IsZero() }
+
+func (s *Store) addAlone(ctx context.Context, sink string, change *call) (reply any, _ registryEntry, err error) {
+	lookUp := s.lookUp(ctx, sink)
+	if reply, err = s.conn.write(ctx, s.stream(sink), change, lookUp); err != nil {
+		return nil, registryEntry{}, err
+	}
+	return reply, entryAt(lookUp, 0), nil
 }
 
 // addCall lays out the arguments of lua/add.lua.
-func (s *Store) addCall(ctx context.Context, script *script, keys []string, number int64, retention dlq.Retention, req dlq.AddRequest) *call {
-	records := req.Records
-	if s.conn.mayAbandon(ctx) {
-		records = slices.Clone(records)
-		for i := range records {
-			records[i].Data = bytes.Clone(records[i].Data)
-		}
+func (s *Store) addCall(ctx context.Context, script *script, number int64, retention dlq.Retention, req dlq.AddRequest) *call {
+	records, keys := req.Records, allKeys
+	if script == s.scripts.addPlain {
+		keys = coreKeys
 	}
-	lineages := lineagesOf(records)
-	hasLarge := slices.ContainsFunc(records, func(r dlq.Record) bool { return len(r.Data) > largeBytes })
-	if script == s.scripts.add && lineages == "" && retention.MaxLen == 0 && !hasLarge {
-		script, keys = s.scripts.addPlain, keys[:coreKeys]
-	}
-	line := append(script.head(keys, 8+2*len(records)),
+	line := append(script.head(s.firstKeys(req.Sink, keys), 8+2*len(records)),
 		"w:"+req.Key.Writer, fmt.Sprintf("%019d", req.Key.Seq), number*idsPerMS,
-		retention.Capacity, retention.MaxLen, req.Holder, hoursOf(records), lineages)
+		retention.Capacity, retention.MaxLen, req.Holder, hoursOf(records), lineagesOf(records))
 	failures := make([]byte, 0, len(records)*(80+len(records[0].Error)))
 	for i := range records {
 		start := len(failures)

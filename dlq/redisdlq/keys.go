@@ -9,18 +9,27 @@ const (
 	notesKey  = 5
 	// coreKeys counts the stream and its meta hash, which some calls can do with.
 	coreKeys = 2
+	allKeys  = 8
 )
 
 // keys returns a sink's stream and side keys, which share a Cluster slot. None
 // can be the stream of a sink under this or another prefix, because a sink's
 // name has no colon and no "@".
-func (s *Store) keys(sink string) []string {
-	stream := s.config.prefix + ":" + sink
-	side := "{" + stream + "}:@"
+func (s *Store) keys(sink string) []string { return s.firstKeys(sink, allKeys) }
+
+func (s *Store) stream(sink string) string { return s.config.prefix + ":" + sink }
+
+// firstKeys returns the first n of keys.
+func (s *Store) firstKeys(sink string, n int) []string {
+	stream, open, shut := s.stream(sink), "{", "}:@"
 	if hasHashTag(stream) {
-		side = stream + ":@"
+		open, shut = "", ":@"
 	}
-	return []string{stream, side + "meta", side + "large", side + "leases", side + "due", side + "notes", side + "members", side + "roots"}
+	keys := append(make([]string, 0, n), stream)
+	for _, name := range []string{"meta", "large", "leases", "due", "notes", "members", "roots"}[:n-1] {
+		keys = append(keys, open+stream+shut+name)
+	}
+	return keys
 }
 
 // hasHashTag reports whether Redis Cluster hashes only a part of key.

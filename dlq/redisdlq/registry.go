@@ -122,19 +122,37 @@ func (s *Store) register(ctx context.Context, sink string) (int64, error) {
 	return integer(reply), nil
 }
 
-// lookUp asks whether the registry still has a sink. Pass the answer to restore.
-func (s *Store) lookUp(ctx context.Context, sink string) *call {
-	return command(ctx, "hmget", s.registry.key, sinkField+sink, "identity")
+// lookUp asks whether the registry still has some sinks, and then for its identity. Read
+// the answer with entryAt.
+func (s *Store) lookUp(ctx context.Context, sinks ...string) *call {
+	line := append(make([]any, 0, 3+len(sinks)), "hmget", &s.registry.key)
+	for _, sink := range sinks {
+		line = append(line, sinkField+sink)
+	}
+	return command(ctx, append(line, "identity")...)
+}
+
+// registryEntry is what the registry said of one sink.
+type registryEntry struct {
+	answered bool
+	number   string
+}
+
+// entryAt returns a lookUp's answer for the sink at the given place.
+func entryAt(lookUp *call, place int) registryEntry {
+	if reply := list(lookUp.Val()); place < len(reply) {
+		return registryEntry{true, text(reply[place])}
+	}
+	return registryEntry{}
 }
 
 // restore enters a sink that has records in a registry that has lost it. A
 // registry that did not answer is taken to be whole.
-func (s *Store) restore(ctx context.Context, sink string, lookUp *call) error {
-	reply := list(lookUp.Val())
-	if len(reply) != 2 {
+func (s *Store) restore(ctx context.Context, sink string, entry registryEntry) error {
+	if !entry.answered {
 		return nil
 	}
-	stored, err := strconv.ParseInt(text(reply[0]), 10, 64)
+	stored, err := strconv.ParseInt(entry.number, 10, 64)
 	if err != nil {
 		_, err = s.register(ctx, sink)
 	} else if number, _ := s.registry.number(sink); number != stored {

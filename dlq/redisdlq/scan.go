@@ -95,7 +95,7 @@ func (s *Store) scan(ctx context.Context, req *dlq.ScanRequest) (records []dlq.R
 			return nil, false, err
 		}
 	}
-	return records, more, s.restore(ctx, req.Sink, lookUp)
+	return records, more, s.restore(ctx, req.Sink, entryAt(lookUp, 0))
 }
 
 // rangeLine is the command that reads req's range as far as stop, if that is set.

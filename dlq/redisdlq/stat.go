@@ -41,7 +41,7 @@ func (s *Store) statOne(ctx context.Context, sink string, stats *dlq.Stats) erro
 		return err
 	}
 	stats.Sinks = []dlq.SinkStats{sinkStats(sink, reply)}
-	return s.restore(ctx, sink, lookUp)
+	return s.restore(ctx, sink, entryAt(lookUp, 0))
 }
 
 func (s *Store) statAll(ctx context.Context, stats *dlq.Stats) error {

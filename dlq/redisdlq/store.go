@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/internal/batch"
 	"github.com/parsec/parsec/internal/errcode"
 	"github.com/parsec/parsec/internal/redisurl"
 )
@@ -26,6 +27,7 @@ type Store struct {
 	registry registry
 	// smallBelow has, by sink, a dlq.ID below which no record is large.
 	smallBelow sync.Map
+	adds       [sharedTrips]*batch.Group[sharedAdd]
 }
 
 var _ dlq.Store = (*Store)(nil)
@@ -70,11 +72,15 @@ func OpenURL(ctx context.Context, url string, opts ...Option) (*Store, error) {
 }
 
 func newStore(conn *conn, c config) *Store {
-	return &Store{
+	s := &Store{
 		handle:   newHandle(conn, c),
 		scripts:  newScripts(),
 		registry: registry{key: c.prefix + ":@store", numbers: map[string]int64{}, names: map[int64]string{}},
 	}
+	for i := range s.adds {
+		s.adds[i] = batch.New(sharedAdds, sharedAdds, s.flushAdds)
+	}
+	return s
 }
 
 func open(ctx context.Context, conn *conn, c config) (*Store, error) {

@@ -25,6 +25,8 @@ type batch[T any] struct {
 	bytes int
 	taken bool
 	done  chan struct{}
+	// callers counts those that are still in Do.
+	callers sync.WaitGroup
 }
 
 // New returns a Group whose batches hold up to maxItems items and, unless one
@@ -57,6 +59,8 @@ func (g *Group[T]) Do(ctx context.Context, item *T, size int) error {
 	slot := len(b.items)
 	b.items = append(b.items, item)
 	b.bytes += size
+	b.callers.Add(1)
+	defer b.callers.Done()
 	g.mu.Unlock()
 
 	select {
@@ -115,9 +119,7 @@ func (g *Group[T]) rest() bool {
 
 func (g *Group[T]) drain() {
 	for {
-		// Callers woken by the last flush often come straight back. Yielding
-		// lets them join this batch, which halves the number of flushes.
-		runtime.Gosched()
+		runtime.Gosched() // for the caller that was woken last
 		g.mu.Lock()
 		if g.rest() {
 			g.mu.Unlock()
@@ -132,5 +134,8 @@ func (g *Group[T]) drain() {
 			g.flush(context.Background(), items)
 		}
 		close(b.done)
+		// Callers often come straight back. Letting them all wake, so that they
+		// join the next batch, halves the number of flushes.
+		b.callers.Wait()
 	}
 }

@@ -26,17 +26,24 @@ BEGIN
   SET LOCAL synchronous_commit = off; -- a crash may forget leases
   _keys := @schema@.keys_of(_s.number, _sinks, _keys);
 
-  INSERT INTO @schema@.lineages AS l (sink, root, holder, due)
-  SELECT DISTINCT _s.number, r.root, _holder, _now + _ttl
-  FROM unnest(_keys) k, LATERAL (SELECT coalesce(lineage, key) AS root FROM @schema@.records WHERE sink = _s.number AND key = k LIMIT 1) r
-  ON CONFLICT (root, sink) DO UPDATE SET holder = _holder, due = excluded.due
-  WHERE l.holder IS NULL OR l.holder = _holder OR l.due <= _now;
-
+  -- Under the sink's lock, what this reads of a lineage is still true when it writes.
+  WITH asked AS MATERIALIZED (
+    SELECT key, at, attempts, reason, error, lineage, root, note, members, expired IS NOT NULL AS leased_before,
+           CASE WHEN holder <> _holder THEN (SELECT due > _now FROM @schema@.lineages WHERE sink = _s.number AND root = e.root)
+                ELSE false END AS busy
+    FROM unnest(_keys) k, LATERAL (SELECT * FROM @schema@.entries WHERE sink = _s.number AND key = k LIMIT 1) e
+  ), created AS (
+    INSERT INTO @schema@.lineages (sink, root, holder, due)
+    SELECT _s.number, root, _holder, _now + _ttl FROM (SELECT DISTINCT root FROM asked WHERE NOT leased_before ORDER BY root) fresh
+  ), taken AS (
+    UPDATE @schema@.lineages SET holder = _holder, due = _now + _ttl
+    WHERE ctid = ANY (ARRAY(SELECT (SELECT ctid FROM @schema@.lineages WHERE sink = _s.number AND root = asked.root)
+                            FROM asked WHERE leased_before AND NOT busy))
+  )
   -- To send an array of entries, Postgres would take 16 KiB for each and free none until the end.
-  _grants := ARRAY(
-    SELECT record_send((e.sink, e.key, e.at, e.attempts, e.reason, e.error, e.lineage, NULL,
-                        e.note, e.members, NULL, e.holder <> _holder, 0)::@schema@.entry)
-    FROM unnest(_keys) k, LATERAL (SELECT * FROM @schema@.entries WHERE sink = _s.number AND key = k LIMIT 1) e);
+  SELECT ARRAY(SELECT record_send((_s.number, key, at, attempts, reason, error, lineage, NULL,
+                                   note, members, NULL, busy, 0)::@schema@.entry) FROM asked)
+  INTO _grants;
   COMMIT;
 END
 $$;
