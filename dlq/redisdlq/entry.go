@@ -28,6 +28,18 @@ func list(reply any) []any {
 	return l
 }
 
+// partsOf splits an entry as lua/lineage.lua describes it, or one that is only its id.
+func partsOf(entry any) (id string, fields, extra []any) {
+	switch parts := list(entry); len(parts) {
+	case 0, 1:
+		return text(entry), nil, nil
+	case 2:
+		return text(parts[0]), list(parts[1]), nil
+	default:
+		return text(parts[0]), list(parts[1]), list(parts[2])
+	}
+}
+
 // decoder turns one sink's stream entries into records.
 type decoder struct {
 	sink string
@@ -43,7 +55,7 @@ type decoder struct {
 func newDecoder(sink string, entries []any) *decoder {
 	size := 0
 	for _, entry := range entries {
-		if fields := list(list(entry)[1]); len(fields) >= 4 {
+		if _, fields, _ := partsOf(entry); len(fields) >= 4 {
 			size += len(text(fields[3]))
 		}
 	}
@@ -114,18 +126,18 @@ func readGrants(sink string, reply any) []dlq.Grant {
 	d := newDecoder(sink, entries)
 	grants, own := make([]dlq.Grant, 0, len(entries)), make([]dlq.ID, len(entries))
 	for i, entry := range entries {
-		parts := list(entry)
-		id, err := dlq.ParseID(text(parts[0]))
+		name, fields, extra := partsOf(entry)
+		id, err := dlq.ParseID(name)
 		if err != nil {
 			continue
 		}
 		own[i] = id
 		g := dlq.Grant{Entry: dlq.Entry{Record: dlq.Record{ID: id, Sink: d.sink}, Members: own[i : i+1 : i+1]}}
-		if fields := list(parts[1]); len(fields) > 0 {
+		if len(fields) > 0 {
 			d.read(&g.Record, id, fields)
 		}
-		if len(parts) > 2 {
-			describe(&g, list(parts[2]))
+		if len(extra) > 0 {
+			describe(&g, extra)
 		}
 		grants = append(grants, g)
 	}
@@ -156,10 +168,10 @@ func appendRecords(records []dlq.Record, sink string, reply any) []dlq.Record {
 	d := newDecoder(sink, entries)
 	records = slices.Grow(records, len(entries))
 	for _, entry := range entries {
-		parts := list(entry)
-		if id, err := dlq.ParseID(text(parts[0])); err == nil {
+		name, fields, _ := partsOf(entry)
+		if id, err := dlq.ParseID(name); err == nil {
 			records = append(records, dlq.Record{})
-			d.read(&records[len(records)-1], id, list(parts[1]))
+			d.read(&records[len(records)-1], id, fields)
 		}
 	}
 	return records

@@ -4,11 +4,11 @@
 -- ARGV[2] the lease's length in microseconds
 -- then the ids
 --
--- Returns the entries that exist, without their fields.
+-- Returns the entries that exist, without their fields. One with no third part is
+-- only its id, since Redis takes long to reply with a table.
 local wrong = wrong_type()
 if wrong then return wrong end
-local entries, none = read_all({unpack(ARGV, 3)}), {}
-for _, entry in ipairs(entries) do entry[2] = none end
+local entries = read_all({unpack(ARGV, 3)})
 
 local holder, clock, lineages = ARGV[1], call('TIME'), roots_of(ids_of(entries))
 local now, ends, value = tonumber(score(clock, 0)), score(clock, ARGV[2]), '0 ' .. holder
@@ -25,4 +25,5 @@ end
 bulk('HSET', leases, held)
 bulk('ZADD', due, timed)
 describe(entries, lineages)
+for i, entry in ipairs(entries) do entries[i] = entry[3] and {entry[1], {}, entry[3]} or entry[1] end
 return entries
