@@ -113,7 +113,7 @@ func (r row) measure(ctx context.Context, set settings) result {
 				}
 				speeds[i] = append(speeds[i], t.speed())
 				if set.log != nil {
-					fmt.Fprintf(set.log, "%-24s run %d  %-28s %10.0f %s in %.2fs, with %.1f µs of processor each\n", r.name, run+1,
+					fmt.Fprintf(set.log, "%-24s run %d  %-28s %10.0f %s in %.2fs, with %.4g µs of processor each\n", r.name, run+1,
 						entrants[i].name, r.figure(t.speed()), r.unit, t.took.Seconds(), t.used.Seconds()*1e6/float64(t.work))
 				}
 			}
