@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/time/rate"
 
 	"github.com/parsec/parsec/consumer"
@@ -32,7 +33,8 @@ type workload struct {
 	every   time.Duration
 	// address, if set, addresses the workload's n-th message, in a call that begins with the first-th.
 	address func(first, n int) witness.Address
-	// hand offers messages, and returns those that were accepted. After that, then may act on them.
+	// hand offers messages, and returns those that were accepted. After that, then may act
+	// on them, unless it is still busy with an earlier call's.
 	hand func(*rig.Server, batch) []sink.Message
 	then func(*rig.Server, []sink.Message)
 
@@ -79,8 +81,8 @@ func (s *site) plainWorkloads() []*workload {
 	direct := witness.Rules{Route: witness.Direct, Mix: s.run.mix, Attempts: attempts, InFlight: service.Target{}.Width()}
 	probed := s.outboxRules()
 	probed.Probed = true
-	// A consumer has two batches in hand, besides what its handlers have.
-	relay := witness.Rules{Route: witness.Relay, Mix: s.run.mix, Attempts: attempts, InFlight: 2*consumerBatch + consumerConcurrency}
+	// A consumer has three batches in hand, besides what its handlers have.
+	relay := witness.Rules{Route: witness.Relay, Mix: s.run.mix, Attempts: attempts, InFlight: 3*consumerBatch + consumerConcurrency}
 	twoRelays := relay
 	twoRelays.Stages, twoRelays.InFlight = 1, 2*relay.InFlight
 	return []*workload{
@@ -136,6 +138,9 @@ func (s *site) offer(flowing context.Context, w *workload, server *rig.Server) {
 	perSecond := max(s.rate*w.share, leastRate) / float64(len(s.servers))
 	// The burst lets it catch up after a fault.
 	allowance := rate.NewLimiter(rate.Limit(perSecond), int(3*perSecond))
+	var acting errgroup.Group
+	acting.SetLimit(1)
+	defer func() { _ = acting.Wait() }()
 	for size := 4; work.Sleep(flowing, cmp.Or(w.every, 100*time.Millisecond)); {
 		n, unsent := min(int(allowance.Tokens()), size), s.history.Flow(w.name).Unsent
 		if w.backlog > 0 {
@@ -157,7 +162,7 @@ func (s *site) offer(flowing context.Context, w *workload, server *rig.Server) {
 		s.done.add(w.name, len(accepted))
 		allowance.AllowN(time.Now(), len(accepted))
 		if w.then != nil && len(accepted) > 0 {
-			w.then(server, accepted)
+			acting.TryGo(func() error { w.then(server, accepted); return nil })
 		}
 	}
 }
@@ -208,6 +213,9 @@ func (s *site) tend(server *rig.Server, sinkName string, wholeLineages bool) {
 func (s *site) list(server *rig.Server, sinkName string, filter dlq.Filter, limit int) []dlq.Item {
 	began := time.Now()
 	page, _ := server.List(s.Context(), service.Selection{Sink: sinkName, Filter: filter}, limit, "")
+	if s.released { // that binary shows the dead letters of an upgraded one as damaged, and leaves them alone
+		page.Items = slices.DeleteFunc(page.Items, func(item dlq.Item) bool { return item.Damaged })
+	}
 	for _, item := range page.Items {
 		s.history.Listed(item, began)
 	}

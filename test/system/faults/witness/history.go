@@ -113,12 +113,6 @@ func (l *History) update(id string, change func(n int, e *entry)) {
 	change(n, &l.entries[n])
 }
 
-func (l *History) stray(finding string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.found.add(Corrupted, finding)
-}
-
 // Accept records that Parsec, or a source, took responsibility for a message.
 func (l *History) Accept(m sink.Message) {
 	l.update(m.ID, func(_ int, e *entry) { l.accept(e) })
@@ -190,6 +184,12 @@ func (l *History) Discarded(item dlq.Item, began time.Time, whole bool) {
 
 // Listed records an item from a read that began at the given time.
 func (l *History) Listed(item dlq.Item, began time.Time) {
+	if item.Damaged {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.found.add(Corrupted, fmt.Sprintf("item %s of %s was listed as damaged at %s", item.ID, item.Sink, l.clock(l.now())))
+		return
+	}
 	l.update(item.Message.ID, func(n int, e *entry) {
 		if _, seen := l.parked[item.ID]; !seen && item.ReplayOf == "" && item.State == "" {
 			l.parked[item.ID] = parking{n, item.Reason, item.Attempts, l.now()}

@@ -92,10 +92,6 @@ func (r *Receiver) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if err != nil {
 		return // the sender died partway
 	}
-	if req.Header.Get("Webhook-Id") == "" {
-		r.history.stray(fmt.Sprintf("a request has no id: %s %s, from %q", req.Method, req.URL, req.UserAgent()))
-		return
-	}
 	sender, _ := strconv.Atoi(strings.TrimPrefix(req.URL.Path, "/"))
 	stamp, _ := strconv.ParseInt(req.Header.Get("Webhook-Timestamp"), 10, 64)
 	r.mu.Lock()
