@@ -61,6 +61,8 @@ type SyncResult struct {
 	Cursor  string
 	// Missed is set if the store cannot tell what was added since Cursor.
 	Missed bool
+	// Arrivals is set by an Inbox unless it knows that it is empty. It saves a call of MoveArrivals.
+	Arrivals bool
 	// More is set if entries or notices were left for the next call.
 	More bool
 }

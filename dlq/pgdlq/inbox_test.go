@@ -135,8 +135,17 @@ func (db database) putYields(t *testing.T) {
 	check(t, err)
 	check(t, b.Store.(pgdlq.TxOutbox).AddTx(t.Context(), slow, arrival("slow")))
 	moveAll(t, b)
+	wantNews := func(want bool) {
+		t.Helper()
+		news, err := b.Sync(t.Context(), outbox.SyncRequest{Watch: true})
+		if check(t, err); news.Arrivals != want {
+			t.Errorf("Sync says that arrivals wait: %v", news.Arrivals)
+		}
+	}
 	want(request("first"), outbox.Stored)
+	wantNews(false)
 	check(t, slow.Commit(t.Context()))
+	wantNews(true)
 	deferred := request("deferred")
 	want(deferred, outbox.Deferred)
 	moveAll(t, b)

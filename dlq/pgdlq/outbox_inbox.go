@@ -163,26 +163,28 @@ type arrivalPage struct {
 func (p *arrivalPage) read(rows pgx.Rows) error {
 	*p = arrivalPage{}
 	for rows.Next() {
+		if rows.RawValues()[0] == nil {
+			return rows.Scan(nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, nil, &p.snapshot, &p.first, &p.next)
+		}
 		var (
-			id, accepted, sendAt                       pgtype.Int8
+			id, accepted, sendAt                       int64
 			sink, messageID, tenant, orderKey, subject pgtype.Text
 			data, recipient, headers                   []byte
 		)
-		err := rows.Scan(&id, &accepted, &sendAt, &sink, &data, &messageID, &tenant, &orderKey, &subject, &recipient, &headers,
-			&p.snapshot, &p.first, &p.next)
-		if err != nil || !id.Valid {
+		err := rows.Scan(&id, &accepted, &sendAt, &sink, &data, &messageID, &tenant, &orderKey, &subject, &recipient, &headers, nil, nil, nil)
+		if err != nil {
 			return err
 		}
 		if messageID.Valid {
 			var c record.Content
 			c.ID, c.Tenant, c.OrderKey, c.Subject, c.Body = messageID.String, tenant.String, orderKey.String, subject.String, data
 			if err := errors.Join(readPairs(recipient, &c.Recipient), readPairs(headers, &c.Headers)); err != nil {
-				return fmt.Errorf("arrival %d: %w", id.Int64, err)
+				return fmt.Errorf("arrival %d: %w", id, err)
 			}
 			data = c.Encode("")
 		}
-		p.ids = append(p.ids, id.Int64)
-		p.arrivals = append(p.arrivals, outbox.Arrival{Sink: sink.String, Data: data, Accepted: outbox.Time(accepted.Int64), SendAt: outbox.Time(sendAt.Int64)})
+		p.ids = append(p.ids, id)
+		p.arrivals = append(p.arrivals, outbox.Arrival{Sink: sink.String, Data: data, Accepted: outbox.Time(accepted), SendAt: outbox.Time(sendAt)})
 	}
 	return nil
 }

@@ -16,6 +16,10 @@ func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.
 	if err != nil {
 		cursor = -1 // which the server takes as missed
 	}
+	var arrivals arrivalCursor
+	if req.Watch {
+		arrivals = o.inbox.lastCursor()
+	}
 	args := []arg{
 		column(pgtype.ByteaArrayOID, req.Writes, func(w *outbox.Write) []byte { return []byte(w.Name) }),
 		column(pgtype.ByteaArrayOID, req.Writes, func(w *outbox.Write) []byte { return nilIfEmpty(w.Value) }),
@@ -24,6 +28,8 @@ func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.
 		{pgtype.Int8OID, req.Since},
 		{pgtype.Int8OID, pgtype.Int8{Int64: cursor, Valid: req.Watch && req.Cursor != ""}},
 		{pgtype.TextOID, pgtype.Text{String: req.Writer, Valid: req.Writer != ""}},
+		{pgtype.TextOID, arrivals.snapshot},
+		{pgtype.Int8OID, arrivals.from},
 	}
 	var (
 		result               outbox.SyncResult
@@ -34,8 +40,8 @@ func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.
 	if len(req.Writes) > 0 {
 		defer o.wantTidy()
 	}
-	const call = "sync_entries($1,$2,$3,$4,$5,$6,$7,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL)"
-	err = o.callProcedure(ctx, "read or write shared entries", call, args, &result.Written, &result.Now,
+	const call = "sync_entries($1,$2,$3,$4,$5,$6,$7,$8::pg_snapshot,$9,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL)"
+	err = o.callProcedure(ctx, "read or write shared entries", call, args, &result.Arrivals, &result.Written, &result.Now,
 		&names, &values, &versions, &ttls, &result.Version, &lanes, &timed, &cursor, &result.Missed, &result.More)
 	if err != nil {
 		return outbox.SyncResult{}, err

@@ -2,6 +2,7 @@ package delivery
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -13,8 +14,8 @@ import (
 )
 
 const (
-	// inboxPoll is how often to look for messages that senders have committed.
-	inboxPoll = 80 * time.Millisecond
+	// inboxPoll is the longest between two looks for messages that senders have committed.
+	inboxPoll = 85 * time.Millisecond
 	// inboxMemory is how long what was found in the inbox is taken as a forecast.
 	inboxMemory = time.Second
 )
@@ -25,6 +26,21 @@ type inboxState struct {
 	moves *batch.Group[error]
 	// The inbox is expected to be empty before knownUntil, but not before busyUntil.
 	knownUntil, busyUntil atomic.Int64
+	// poll runs out when the inbox is next to be looked at.
+	poll *time.Timer
+}
+
+func newInboxState(p *putter) *inboxState {
+	return &inboxState{moves: batch.New(math.MaxInt, 0, p.moveArrivals), poll: time.NewTimer(inboxPoll)}
+}
+
+// heard takes what a Sync says of the inbox, which stands in for a poll.
+func (s *inboxState) heard(arrivals bool) {
+	if arrivals {
+		s.poll.Reset(0)
+	} else {
+		s.poll.Reset(inboxPoll)
+	}
 }
 
 // doAfterArrivals has a put flushed. A message that a transaction has committed goes
@@ -114,7 +130,13 @@ func (e *Engine) rowsOf(arrivals []outbox.Arrival) []outbox.NewRow {
 }
 
 func (e *Engine) pollInbox(ctx context.Context) {
-	for failing := false; work.Sleep(ctx, inboxPoll); {
+	for poll, failing := e.puts.inbox.poll, false; ; {
+		select {
+		case <-poll.C:
+		case <-ctx.Done():
+			return
+		}
+		poll.Reset(inboxPoll)
 		err := e.MoveArrivals(ctx)
 		if err != nil && !failing && ctx.Err() == nil && e.leases.mayStart() { // or the outbox's failure has been logged
 			e.Logger.Error("cannot take in the messages that transactions have committed; they wait", "error", err)

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -119,7 +118,7 @@ func (c *partChooser) choose(s *sender, lane outbox.Lane, now outbox.Time) uint8
 type putter struct {
 	e     *Engine
 	group *batch.Group[put]
-	inbox inboxState
+	inbox *inboxState
 	parts partChooser
 	// smallUntil is until when small calls are expected, in nanoseconds since the clock started.
 	smallUntil atomic.Int64
@@ -147,7 +146,7 @@ const flushBytes = 1 << 20
 func newPutter(e *Engine) *putter {
 	p := &putter{e: e, key: outbox.Key{Writer: rand.Text()}}
 	p.group = batch.New(outbox.MaxBatch, flushBytes, p.flush)
-	p.inbox.moves = batch.New(math.MaxInt, 0, p.moveArrivals)
+	p.inbox = newInboxState(p)
 	return p
 }
 

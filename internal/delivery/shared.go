@@ -258,6 +258,7 @@ func (s *shared) exchange(ctx context.Context, writes []queuedWrite) (written []
 	}
 	s.heard = began
 	s.notify(news)
+	s.e.puts.inbox.heard(news.Arrivals)
 	// If a Put failed during the call, the cursor stays: that Put's notices may have been left out.
 	if req.Cursor == "" || req.Writer == "" || s.e.puts.toldWriter() != "" {
 		if s.cursor = news.Cursor; !news.More {

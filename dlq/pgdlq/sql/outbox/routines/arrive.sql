@@ -134,7 +134,10 @@ DECLARE
 BEGIN
   IF (pg_snapshot_xmax(_seen) <= pg_snapshot_xmax(_now)) IS NOT TRUE THEN
     RETURN 0;
+  ELSIF _seen::text = _now::text THEN -- no transaction has ended since
+    RETURN _from;
   END IF;
+  PERFORM @schema@.pin_plans();
   -- Ids are not in commit order, so the search starts at the lowest id of any
   -- transaction that has ended since, and not behind all the rows that have gone.
   RETURN (SELECT least(_from, min(id))
@@ -166,15 +169,13 @@ RETURNS TABLE (_id bigint, _accepted bigint, _send_at bigint, _sink text, _data 
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   _snapshot := pg_current_snapshot();
-  IF _from IS NOT NULL OR _snapshot IS DISTINCT FROM _seen::text THEN -- or no transaction has ended since
-    PERFORM @schema@.pin_plans();
-    _from := @schema@.arrivals_from(_seen, _from);
-  END IF;
+  _from := @schema@.arrivals_from(_seen, _from);
   IF _from IS NULL THEN
     RETURN NEXT;
     RETURN;
   END IF;
 
+  PERFORM @schema@.pin_plans();
   FOR _id, _accepted, _send_at, _sink, _data, _message_id, _tenant, _order_key, _subject, _recipient, _headers IN
     SELECT id, accepted, send_at, sink, data, message_id, tenant, order_key, subject, recipient, headers
     FROM @schema@.arrivals WHERE id >= _from ORDER BY id LIMIT _limit + 1

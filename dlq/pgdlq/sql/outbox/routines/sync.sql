@@ -46,12 +46,15 @@ $$;
 --   _name ... _ttl       the writes; a version of -1 is any, and a TTL is microseconds, or 0 for ever
 --   _since, _cursor      the last version and seq seen; a NULL _cursor asks for no notices
 --   _writer              whose puts need no notices
+--   _seen, _from         see arrivals_from
 -- Returns
+--   _arrivals            whether any waits; true if _seen is NULL
 --   _written             for each write, its new version, or 0 if it was refused
 --   _names ... _ttls     the entries, and in _version the next _since
 --   _lanes, _timed       the notices, unless _missed
 CREATE OR REPLACE PROCEDURE @schema@.sync_entries(
   _name bytea[], _value bytea[], _expected bigint[], _ttl bigint[], _since bigint, _cursor bigint, _writer text,
+  _seen pg_snapshot, _from bigint, OUT _arrivals boolean,
   OUT _written bigint[], OUT _now timestamptz, OUT _names bytea[], OUT _values bytea[], OUT _versions bigint[], OUT _ttls bigint[],
   OUT _version bigint, OUT _lanes bytea[], OUT _timed boolean[], OUT _next_cursor bigint, OUT _missed boolean, OUT _more boolean)
 LANGUAGE plpgsql AS $$
@@ -88,6 +91,7 @@ BEGIN
 
   SELECT * INTO _now, _names, _values, _versions, _ttls, _version, _lanes, _timed, _next_cursor, _missed, _more
   FROM @schema@.read_changes(_since, _cursor, _writer);
+  _arrivals := _seen IS NULL OR @schema@.has_arrivals(_seen, _from);
   IF _name <> '{}' THEN
     COMMIT;
     PERFORM @schema@.check_commit(_began);
