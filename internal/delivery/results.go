@@ -28,7 +28,8 @@ func (s *sender) queueResult(j *job, r result) {
 		j.stage = storing
 	}
 	s.results = append(s.results, j)
-	if j.stored != nil || j.OrderKey != "" || j.tenant.ready.len() > 0 || s.turns.len() > 0 || s.starved.len() > 0 {
+	keyIsBusy := j.OrderKey != "" && j.Due != 0 // it had to wait, so others probably do
+	if j.stored != nil || keyIsBusy || j.tenant.ready.len() > 0 || s.turns.len() > 0 || s.starved.len() > 0 {
 		s.hurry()
 	} else if len(s.results) == 1 {
 		s.wake.Send()
@@ -37,7 +38,7 @@ func (s *sender) queueResult(j *job, r result) {
 
 // gatherFor is the least time from one write of results to the next, unless
 // something waits for it. A write costs a store as much as dozens of its rows.
-const gatherFor = 2 * time.Millisecond
+const gatherFor = 5 * time.Millisecond
 
 // hurry has the results stored at once, since another send may be waiting for that.
 func (s *sender) hurry() {
