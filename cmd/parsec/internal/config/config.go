@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"regexp"
 	"strconv"
 	"time"
 
@@ -136,6 +137,10 @@ func backoffFields(to *retrier.Config) fields {
 
 func schedule(to *[]time.Duration) reader {
 	waits := each(func(v value) error {
+		// Without its commas, [5s 5m] would be one wait of 5m5s.
+		if text, _ := v.text(); regexp.MustCompile(`\pL\s+[\d.]`).MatchString(text) {
+			return v.mustBe("one wait, such as 1h30m, with a comma before the next")
+		}
 		*to = append(*to, 0)
 		return duration(&(*to)[len(*to)-1])(v)
 	})

@@ -58,6 +58,7 @@ func TestRefusals(t *testing.T) {
 		"lease: ${TRICK}":                               "with its unit",
 		"lease: 1s\nlease: 2s":                          "line 2: lease: the key is set twice",
 		"dlq: host=h password=hunter2":                  "must start with",
+		"retry: {schedule: [5s 5m 2h]}":                 "with a comma",
 		"retry: {max_attempts: 0}":                      "retry.max_attempts",
 		"sinks: {a: {type: smtp, password: x,hunter2}}": "unknown key",
 		"sinks:\n a:\n  type: webhook\n  url: http://localhost/\n  secret: hunter2!": "line 5: sinks.a: secret",

@@ -30,7 +30,7 @@ func wholeWait(pattern *regexp.Regexp, text string) (_ *big.Int, ok bool) {
 // A schedule is refused with its file's name, or has one wait for each entry: the one written,
 // which the retrier then keeps to.
 func FuzzSchedule(f *testing.F) {
-	for _, seed := range []string{"[5s, 5m, 2h, 3d]", "\n  - 1h 30m\n  - '65535d'", "[&w 1s, *w]", "[106752d]", "[2562047h]", "[0s]", "[]", "5s", "[[1s]]", "[${TRICK}]"} {
+	for _, seed := range []string{"[5s, 5m, 2h, 3d]", "\n  - 1h30m\n  - '65535d'", "[&w 1s, *w]", "[106752d]", "[2562047h]", "[0s]", "[]", "5s", "[[1s]]", "[${TRICK}]"} {
 		f.Add(seed)
 	}
 	whole := regexp.MustCompile(`^([0-9]+)(ms|[smhd])$`)
