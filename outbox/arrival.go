@@ -21,7 +21,7 @@ type Inbox interface {
 	// by one caller only.
 	//
 	// If more is false, every arrival that had committed before the call is a row
-	// by now. Every process calls it a dozen times a second, so with no arrivals it
+	// by now. Every process calls it several times a second, so with no arrivals it
 	// is one cheap round trip, and writes nothing.
 	MoveArrivals(ctx context.Context, req MoveRequest) (more bool, err error)
 }
