@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"runtime"
 	"slices"
 	"time"
@@ -50,6 +51,8 @@ type trial struct {
 func (t *trial) timed(f func()) {
 	ballast := make([]byte, ballastBytes)
 	defer runtime.KeepAlive(ballast)
+	// A running application has long since touched the pages that its garbage takes.
+	runtime.KeepAlive(bytes.Repeat([]byte{1}, ballastBytes))
 	runtime.GC()
 	if t.metered {
 		before := processorTime(t.ctx)
