@@ -68,7 +68,9 @@ type entrant struct {
 func (e *entrant) next(ctx context.Context, server backend, set settings) trial {
 	const margin = 1.15
 	for {
-		t := e.once(ctx, server, trial{work: e.work, want: e.work, handlers: set.handlers, profiler: e.profiler, metered: set.log != nil})
+		t := e.once(ctx, server, trial{
+			work: e.work, want: e.work, handlers: set.handlers, ballast: ballastBytes, profiler: e.profiler, metered: set.log != nil,
+		})
 		if e.least > 0 {
 			e.work = int(margin*t.speed()*e.least.Seconds()) + 2
 		}

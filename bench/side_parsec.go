@@ -44,10 +44,10 @@ func parsecSender(t *trial) (p *parsec.Parsec, waiting func() int) {
 	p = st.start(t.scope, parsec.Options{Sinks: []sink.Sink{unused}, NoWorkers: true})
 	return p, func() int {
 		// Each Status takes in what transactions have committed, for as long as it may.
-		for before, n := -1, 0; ; before = n {
-			must(p.Status(t.ctx))
-			if n = st.waiting(t.scope); n == before {
-				return n
+		for {
+			before := st.waiting(t.scope)
+			if must(p.Status(t.ctx)); st.waiting(t.scope) == before {
+				return before
 			}
 		}
 	}

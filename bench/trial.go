@@ -37,6 +37,7 @@ type trial struct {
 	// They differ only in the test that shows that each check can fail.
 	work, want int
 	handlers   int
+	ballast    int // in bytes
 	profiler   *profiler
 	// metered asks for used.
 	metered bool
@@ -49,10 +50,10 @@ type trial struct {
 
 // timed is the part of a trial that counts.
 func (t *trial) timed(f func()) {
-	ballast := make([]byte, ballastBytes)
+	ballast := make([]byte, t.ballast)
 	defer runtime.KeepAlive(ballast)
 	// A running application has long since touched the pages that its garbage takes.
-	runtime.KeepAlive(bytes.Repeat([]byte{1}, ballastBytes))
+	runtime.KeepAlive(bytes.Repeat([]byte{1}, t.ballast))
 	runtime.GC()
 	if t.metered {
 		before := processorTime(t.ctx)
