@@ -153,6 +153,7 @@ func (s *site) offer(flowing context.Context, w *workload, server *rig.Server) {
 		}
 		began := time.Now()
 		accepted := w.hand(server, s.issue(w, n))
+		s.history.Called(w.name, began)
 		if size = min(2*size, maxBatch); time.Since(began) > lease/4 {
 			size = (n + 3) / 4
 		}

@@ -99,6 +99,7 @@ func (l *History) Audit() Audit {
 		l.checkWithdrawal(&a, n)
 		l.checkTimes(&a, n)
 	}
+	l.checkCalls(&a)
 	l.checkParkings(&a)
 	l.checkRepeats(&a)
 	l.checkOrder(&a)

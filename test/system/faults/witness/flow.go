@@ -48,6 +48,8 @@ type Flow struct {
 	rules Rules
 	// replays are the operators' bulk replays, in the order of their ends.
 	replays []span
+	// longCalls offered messages, and only a fault can explain how long they took.
+	longCalls []span
 }
 
 // span is a stretch of time, measured from the start of the history.

@@ -76,11 +76,13 @@ func TestTimesAndWithdrawals(t *testing.T) {
 	rules := outbox(witness.Mix{})
 	rules.Prompt = true
 	cases{
-		"on time":         {func(s story) { s = inASecond(s); time.Sleep(time.Second); s.send(1) }, fine},
-		"early":           {func(s story) { s = inASecond(s); time.Sleep(900 * time.Millisecond); s.send(1) }, witness.Early},
-		"late":            {func(s story) { time.Sleep(11 * time.Second); s.send(1) }, witness.Late},
-		"late by a fault": {func(s story) { lasting(s, time.Minute); s.send(1) }, fine},
-		"and long after":  {func(s story) { lasting(s, time.Minute); time.Sleep(13 * time.Second); s.send(1) }, witness.Late},
+		"on time":            {func(s story) { s = inASecond(s); time.Sleep(time.Second); s.send(1) }, fine},
+		"early":              {func(s story) { s = inASecond(s); time.Sleep(900 * time.Millisecond); s.send(1) }, witness.Early},
+		"late":               {func(s story) { time.Sleep(11 * time.Second); s.send(1) }, witness.Late},
+		"late by a fault":    {func(s story) { lasting(s, time.Minute); s.send(1) }, fine},
+		"and long after":     {func(s story) { lasting(s, time.Minute); time.Sleep(13 * time.Second); s.send(1) }, witness.Late},
+		"a call that hangs":  {func(s story) { s.send(1); began := time.Now(); time.Sleep(time.Minute); s.Called(flow, began) }, witness.Late},
+		"and one in a fault": {func(s story) { s.send(1); began := time.Now(); lasting(s, time.Minute); s.Called(flow, began) }, fine},
 		"a sick tenant waits": {func(s story) {
 			s.send(1)
 			s = s.next(witness.Address{Tenant: witness.Down})

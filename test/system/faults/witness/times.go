@@ -11,6 +11,8 @@ const (
 	skew = 50 * time.Millisecond
 	// promptWithin is how many leases a message that is due may wait, not counting the time of faults.
 	promptWithin = 5
+	// answerWithin is the same for a call, which may wait out the store's timeout several times.
+	answerWithin = 10
 )
 
 // due returns a message's send time, or when it was issued.
@@ -36,6 +38,25 @@ func (l *History) checkTimes(a *Audit, n int) {
 	if waited := (span{max(due, e.accepted), sent}); e.flow.rules.Prompt && !isSick(e.to.Tenant) && sent > waited.from {
 		if calm := sent - waited.from - l.disturbed(waited); calm > promptWithin*l.lease {
 			a.add(Late, fmt.Sprintf("for %s: %s", calm.Round(time.Millisecond), l.story(n)))
+		}
+	}
+}
+
+// Called records a call that offered messages, and has just returned.
+func (l *History) Called(flow string, began time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if call := (span{began.Sub(l.began), l.now()}); call.to-call.from > answerWithin*l.lease {
+		l.flows[flow].longCalls = append(l.flows[flow].longCalls, call)
+	}
+}
+
+func (l *History) checkCalls(a *Audit) {
+	for _, flow := range l.flows {
+		for _, call := range flow.longCalls {
+			if call.to-call.from-l.disturbed(call) > answerWithin*l.lease {
+				a.add(Late, fmt.Sprintf("a call of %s lasted from %s to %s", flow.Name, l.clock(call.from), l.clock(call.to)))
+			}
 		}
 	}
 }
