@@ -118,6 +118,13 @@ func (s *site) expose(name string, sender int, start time.Time, aftermath time.D
 	s.history.Record(faultOf(name, sender, start, aftermath))
 }
 
+// exposeServers is expose for a fault of the store, the sources or both. Where one Redis has both, it spares neither.
+func (s *site) exposeServers(name string, start time.Time, aftermath time.Duration, store, sources bool) {
+	f, apart := faultOf(name, 0, start, aftermath), s.storeNodes == nil
+	f.SparesStore, f.SparesSources = apart && !store, apart && !sources
+	s.history.Record(f)
+}
+
 func faultOf(name string, sender int, start time.Time, aftermath time.Duration) witness.Fault {
 	f := witness.Fault{Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath)}
 	if sender == 0 {
@@ -195,7 +202,7 @@ func (s *site) fillDisk(name string, victim *rig.Server) {
 	})
 	s.pause(0, lease)
 	victim.LimitFiles(math.MaxUint64)
-	s.expose(name, 0, start, lease)
+	s.exposeServers(name, start, lease, true, false)
 }
 
 func (s *site) restartRedis(name string, _ *rig.Server) { s.restart(name, s.redis) }
@@ -207,7 +214,7 @@ func (s *site) restart(name string, server *testserver.Server) {
 	server.Kill()
 	s.pause(0, lease)
 	server.Restart()
-	s.expose(name, 0, start, lease)
+	s.exposeServers(name, start, lease, server != s.redis, server == s.redis)
 }
 
 // failOver promotes a replica that has missed the last writes, so that any which did not wait for it are lost.
@@ -218,6 +225,7 @@ func (s *site) failOver(group *testserver.Group) func(string, *rig.Server) {
 		group.FailoverBehind(lease/8 + time.Duration(s.random.Int64N(int64(storeTimeout+lease))))
 		f := faultOf(name, 0, start, storeTimeout+lease)
 		f.Forgets = group == s.group // a consumer's acknowledgement waits for no replica
+		f.SparesSources = group == s.postgres
 		s.history.Record(f)
 	}
 }
@@ -294,6 +302,7 @@ func (s *site) damage(d rig.Damage) func(string, *rig.Server) {
 			rig.Await(s, name+" to meet traffic", func() bool { return link.Hits() > before })
 			link.Set(rig.Intact)
 		}
-		s.expose(name, 0, start, aftermath)
+		_, sources := hits[s.links[len(s.links)-1]]
+		s.exposeServers(name, start, aftermath, s.postgres != nil, sources)
 	}
 }

@@ -125,11 +125,13 @@ func TestRepeats(t *testing.T) {
 		"one more than can be in flight": {func(s story) { s.crash(9, 0, kill, 5) }, witness.Untraced},
 		"one of the last window":         {func(s story) { s.crash(4, time.Second, kill, 1) }, fine},
 		"one that a window has passed":   {func(s story) { s.crash(5, time.Second, kill, 1) }, witness.Untraced},
+		"after a fault of the sources":   {func(s story) { s.crash(1, 0, witness.Fault{SparesStore: true}, 1) }, witness.Untraced},
 		"an outbox may forget nothing":   {func(s story) { s.crash(9, 0, witness.Fault{Forgets: true}, 9) }, witness.Untraced},
 	}.judge(t, outbox(witness.Mix{}), witness.Address{})
 
 	cases{
 		"acknowledgements that a replica missed": {func(s story) { s.crash(9, 0, witness.Fault{Forgets: true}, 9) }, fine},
+		"a relay needs no store":                 {func(s story) { s.crash(1, 0, witness.Fault{SparesSources: true}, 1) }, witness.Untraced},
 		"only a failover loses those":            {func(s story) { s.crash(9, 0, witness.Fault{}, 9) }, witness.Untraced},
 	}.judge(t, witness.Rules{Route: witness.Relay, Attempts: 3, InFlight: 4}, witness.Address{})
 

@@ -17,6 +17,8 @@ type Fault struct {
 	HeldUntil time.Time
 	// Forgets means that the sources may lose acknowledgements that they had confirmed.
 	Forgets bool
+	// A fault of one server may leave the store alone, or the consumers' sources.
+	SparesStore, SparesSources bool
 }
 
 // Stall is the name of a fault that nobody planned. It delays the receiver too.
@@ -42,7 +44,7 @@ func (l *History) StoreFault(from, to time.Time) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, f := range l.faults {
-		if f.Sender == 0 && !f.Start.After(to) && !f.To.Before(from) {
+		if f.Sender == 0 && !f.SparesStore && !f.Start.After(to) && !f.To.Before(from) {
 			return f.Name
 		}
 	}
@@ -73,7 +75,7 @@ const longestWait = 20 * time.Second
 // heldUp returns how long the i-th send of a message may have waited in the outbox to be parked, if at all.
 func (l *History) heldUp(e *entry, i int) (wait span, held bool) {
 	s := e.sends[i]
-	if e.flow.rules.Route != Outbox || s.result == taken || !slices.ContainsFunc(l.faults, func(f fault) bool { return f.holdsUp.has(s.at) }) {
+	if e.flow.rules.Route != Outbox || s.result == taken || !slices.ContainsFunc(l.faults, func(f fault) bool { return !f.SparesStore && f.holdsUp.has(s.at) }) {
 		return wait, false
 	}
 	wait = span{s.at, s.at + longestWait}

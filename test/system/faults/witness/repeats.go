@@ -27,6 +27,12 @@ func (e *entry) mayBeReplay(i int) bool {
 	return limit > 0 && i >= limit || e.first(rejected) < e.sends[i].at
 }
 
+// mayBeParked reports whether the i-th send may have been the last of its round, and failed.
+func (e *entry) mayBeParked(i int) bool {
+	did := e.sends[i].result
+	return did == rejected || did != taken && i+1 >= e.flow.rules.Attempts
+}
+
 // budget is the repeats that one fault may cause in one window. Replays and
 // parkings do not count against a window, and are stored a batch at a time.
 type budget struct {
@@ -43,6 +49,17 @@ func (b budget) limit() int {
 		return dlq.MaxBatch
 	}
 	return b.flow.rules.InFlight
+}
+
+// atRisk reports whether the fault struck the place where the sends' results go.
+func (b budget) atRisk() bool {
+	switch route := b.flow.rules.Route; {
+	case route == Relay:
+		return b.batched || !b.fault.SparesSources
+	case route == Direct && !b.batched:
+		return b.fault.Sender != 0 // nothing is stored, so only the end of its process can cut the answer off
+	}
+	return !b.fault.SparesStore
 }
 
 // exposure is one copy that a send can account for, charged to any one of its budgets.
@@ -149,10 +166,6 @@ func (t tracer) storedBy(e *entry, s send) time.Duration {
 	return never
 }
 
-// mayLoseDelivery reports whether a fault can make Parsec forget that it delivered a message.
-// PublishOrSink stores nothing then, so only the end of its process can cut the answer off.
-func (e *entry) mayLoseDelivery(f *fault) bool { return e.flow.rules.Route != Direct || f.Sender != 0 }
-
 // repeatsItself reports whether one process made all of an enqueued message's deliveries.
 // It keeps their results until it can store them, so no fault explains that.
 func (e *entry) repeatsItself() bool {
@@ -175,8 +188,8 @@ func (t tracer) exposures(e *entry, before time.Duration) (found []exposure) {
 			if f.lasted.from > before || !f.reaches(s) && (!held || wait.overlap(f.exposes) < 0) {
 				continue
 			}
-			b := budget{f, e.windowOf(s), s.result != taken || e.mayBeReplay(i)}
-			if b.batched || b.limit() == math.MaxInt || f.lasted.from <= t.storedBy(e, s) && e.mayLoseDelivery(f) {
+			b := budget{f, e.windowOf(s), held || e.mayBeParked(i) || e.mayBeReplay(i)}
+			if b.atRisk() && (b.batched || b.limit() == math.MaxInt || f.lasted.from <= t.storedBy(e, s)) {
 				x = append(x, b)
 			}
 		}
