@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/work"
@@ -28,9 +30,17 @@ const (
 	visitorsName = "visitors"
 	visitorsSink = `{type: webhook, allowed_hosts: [127.0.0.1], unique_for: 20s, breaker: true,
     outbox_retry: {max_attempts: 1000, base_backoff: 200ms, max_backoff: 1s}}`
+	// These are in visitorsSink and site.yaml too.
+	visitorsUniqueFor, receiptsLast = 20 * time.Second, 10 * time.Second
 	// A visitor has enough messages to be found down.
 	visitorMessages = 6
 	troubleLasts    = time.Second
+	// mostVisitors bounds those present, so that fewer come on a slow machine.
+	mostVisitors = 12
+
+	// What the visits count.
+	repeatedName  = "visitors' duplicates"
+	receiptedName = "visitors' receipts"
 )
 
 // temper is how a visiting tenant's receiver behaves.
@@ -59,17 +69,23 @@ func (s *site) admitVisitors() {
 
 // hostVisitors has new tenants arrive until coming ends, and waits for the last to leave.
 func (s *site) hostVisitors(coming context.Context) {
-	var visits sync.WaitGroup
-	defer visits.Wait()
+	var visits errgroup.Group
+	visits.SetLimit(mostVisitors)
 	const messagesPerVisitor = 40 // of the site's other traffic
 	for n := 0; work.Sleep(coming, time.Duration(messagesPerVisitor*float64(time.Second)/s.run.rate)); n++ {
-		visits.Go(func() { s.visit(n) })
+		visits.Go(func() error { s.visit(n); return nil })
+	}
+	_ = visits.Wait() // they report to the site
+	for _, name := range []string{repeatedName, receiptedName} {
+		if s.done.get(name) == 0 {
+			s.Errorf("the %s were never seen in time", name)
+		}
 	}
 }
 
 // visit is the whole life of one tenant, which has a receiver of its own.
 func (s *site) visit(n int) {
-	v := &visitor{site: s, tenant: fmt.Sprint("visitor-", n), temper: temper(n % tempers), taken: map[string]bool{}}
+	v := &visitor{site: s, tenant: fmt.Sprint("visitor-", n), temper: temper(n % tempers), came: time.Now(), taken: map[string]bool{}}
 	endpoint := httptest.NewServer(v)
 	defer endpoint.Close()
 	first, second := s.servers[n/tempers%len(s.servers)], s.servers[(n/tempers+1)%len(s.servers)]
@@ -104,7 +120,7 @@ func (s *site) visit(n int) {
 		}
 		return err
 	})
-	s.done.add("tenants that came and went", 1)
+	s.done.add(visitorsName, 1)
 }
 
 // visitor is a tenant and its receiver.
@@ -112,6 +128,7 @@ type visitor struct {
 	site   *site
 	tenant string
 	temper temper
+	came   time.Time
 
 	mu        sync.Mutex
 	firstSend time.Time
@@ -121,6 +138,7 @@ type visitor struct {
 func (v *visitor) messageID(i int) string { return fmt.Sprint(v.tenant, "-", i) }
 
 // enqueue offers the tenant's messages. Each has the outcome that it should get as its body.
+// On a slow machine its id may be forgotten before it is offered again.
 func (v *visitor) enqueue(server *rig.Server, url string, want dlq.Outcome) {
 	messages := make([]sink.Message, visitorMessages)
 	for i := range messages {
@@ -131,13 +149,19 @@ func (v *visitor) enqueue(server *rig.Server, url string, want dlq.Outcome) {
 		defer func() { repeated = true }()
 		results, err := server.PublishBatch(v.site.Context(), service.Target{Sink: visitorsName, Async: true}, messages)
 		for _, result := range results {
-			if err = cmp.Or(err, result.Err); result.Err == nil && result.Outcome != want && (!repeated || result.Outcome != dlq.Duplicate) {
+			switch err = cmp.Or(err, result.Err); {
+			case result.Err != nil:
+			case result.Outcome == dlq.Duplicate && (want == dlq.Duplicate || repeated):
+				v.site.done.add(repeatedName, 1)
+			case result.Outcome != want && (want == dlq.Queued || v.within(visitorsUniqueFor)):
 				v.site.Fatalf("message %s was %s, and should be %s", result.MessageID, result.Outcome, want)
 			}
 		}
 		return err
 	})
 }
+
+func (v *visitor) within(d time.Duration) bool { return time.Since(v.came) < d }
 
 // ask repeats a call until it succeeds, since a busy server may refuse it.
 func (v *visitor) ask(what string, call func() error) {
@@ -154,7 +178,7 @@ func (v *visitor) ask(what string, call func() error) {
 
 func (v *visitor) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	id := req.Header.Get("Webhook-Id")
-	if body, err := io.ReadAll(req.Body); err == nil && string(body) != string(dlq.Queued) {
+	if body, err := io.ReadAll(req.Body); err == nil && string(body) != string(dlq.Queued) && v.within(visitorsUniqueFor) {
 		v.site.Errorf("message %s arrived with the body %q", id, body)
 	}
 	v.mu.Lock()
@@ -187,7 +211,8 @@ func (v *visitor) awaitRefusals() {
 	})
 }
 
-// awaitFound waits until the tenant's first message is found in just the given states.
+// awaitFound waits until the tenant's first message is found in just the given
+// states. If there are any, it must be found somewhere until its receipt is too old.
 func (v *visitor) awaitFound(server *rig.Server, want ...dlq.State) {
 	v.ask(fmt.Sprint("a message to be found as ", want), func() error {
 		found, err := server.Find(v.site.Context(), v.messageID(0), []string{visitorsName})
@@ -195,9 +220,18 @@ func (v *visitor) awaitFound(server *rig.Server, want ...dlq.State) {
 		for _, match := range found.Matches {
 			states = append(states, match.State)
 		}
-		if err == nil && !slices.Equal(slices.Compact(states), want) {
-			err = fmt.Errorf("it is %v", states)
+		switch {
+		case err != nil:
+			return err
+		case len(states) == 0:
+			if len(want) > 0 && v.within(receiptsLast) {
+				v.site.Errorf("message %s is nowhere to be found, %s after it was offered", v.messageID(0), time.Since(v.came))
+			}
+		case slices.Equal(slices.Compact(states), want):
+			v.site.done.add(receiptedName, 1)
+		default:
+			return fmt.Errorf("it is %v", states)
 		}
-		return err
+		return nil
 	})
 }
