@@ -97,8 +97,11 @@ func (s *site) soak() (checkRest func()) {
 	sampling, stop := context.WithCancel(s.Context())
 	s.exercise(func() {
 		defer stop()
-		began := time.Now().Add(max(warmUp-s.run.soak/5, 0))
-		for i := time.Duration(1); i <= soakSamples && work.Sleep(sampling, time.Until(began.Add(s.run.soak*i/soakSamples))); i++ {
+		work.Sleep(sampling, warmUp-s.run.soak/5)
+		// A slow machine takes fewer samples, but enough for each third to have two.
+		const fewest = 8
+		began, step := time.Now(), s.run.soak/soakSamples
+		for n := 0; (n < fewest || time.Since(began) < s.run.soak) && work.Sleep(sampling, step-time.Since(began)%step); n++ {
 			h := s.holdings()
 			for _, g := range gauges {
 				g.samples = append(g.samples, g.read(h))
