@@ -6,6 +6,9 @@
 --
 -- An index whose predicate is "IS NOT NULL" can serve only a search by that
 -- column, so no statistics can make the planner use it for another.
+--
+-- Messages are vacuumed once they have gone. A vacuum of a backlog that only
+-- waits would write all of it again, and free nothing.
 
 ALTER TABLE @schema@.outbox_format ADD max_body_bytes integer NOT NULL DEFAULT 16777216;
 
@@ -20,7 +23,7 @@ CREATE TABLE @schema@.messages (
   key      bytea,
   data     bytea,
   PRIMARY KEY (sink, seq)
-) WITH (autovacuum_vacuum_scale_factor = 0.05);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_insert_threshold = -1);
 -- Compressing a large body takes longer than writing it, and holds the sink's lock.
 ALTER TABLE @schema@.messages ALTER data SET STORAGE EXTERNAL;
 CREATE INDEX messages_by_id ON @schema@.messages (id_hash, seq) WHERE id_hash IS NOT NULL AND rank > -2;
@@ -35,7 +38,7 @@ CREATE TABLE @schema@.states (
   front boolean NOT NULL, -- false if it is behind another row of its key
   lane  bytea,            -- NULL for a hold
   note  bytea
-) WITH (autovacuum_vacuum_scale_factor = 0.05);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_insert_threshold = -1);
 CREATE INDEX states_queues ON @schema@.states (lane, due, seq) WHERE front AND lane IS NOT NULL;
 
 -- Each write to a sink appends a row. Puts keep one series and settles another, so
