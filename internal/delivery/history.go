@@ -157,11 +157,13 @@ func (k *historyKeeper) trim(ctx context.Context) {
 }
 
 // dropUntil brings the history within bounds, and reports whether it dropped any.
+// It stops at the receipts that came meanwhile, or it would go on for as long as they do.
 func (k *historyKeeper) dropUntil(ctx context.Context, keep *outbox.Keep) (dropped bool) {
+	began := k.e.Now()
 	for before := (outbox.Stats{}); ; dropped = true {
 		stats, err := k.e.Stat(ctx)
 		if err != nil || stats.HistorySince == 0 || stats.HistorySince >= keep.Since && stats.HistoryBytes <= keep.Bytes ||
-			stats.HistorySince == before.HistorySince && stats.HistoryBytes >= before.HistoryBytes {
+			stats.HistorySince == before.HistorySince && stats.HistoryBytes >= before.HistoryBytes || dropped && stats.HistorySince > began {
 			return dropped
 		}
 		before = stats
