@@ -51,7 +51,11 @@ func (s *sender) rowsPut(put ownPut) {
 			t = s.tenant(row.Tenant, now)
 		}
 		isNew := !put.rows[i].Force && row.Rank == outbox.Ordinary && row.Due == 0 // and not moved here from elsewhere
-		keyIsFree := row.OrderKey == "" || result.First && !s.keysSent[tenantKey{t, row.OrderKey}]
+		keyIsFree := row.OrderKey == "" || result.First
+		if row.OrderKey != "" && s.keysSent[tenantKey{t, row.OrderKey}] {
+			keyIsFree = false
+			s.hurry()
+		}
 		switch {
 		case !s.owns(t, row.Part):
 		case open && isNew && keyIsFree && result.Seq > s.newestHeld && s.mayTake(t, now):
