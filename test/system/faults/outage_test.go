@@ -40,7 +40,9 @@ sinks:
 func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 	const total, kills, inFlight = 20_000, 3, 16
 	sinks := []string{"patient", "capped"}
-	history := witness.NewHistory(seed, witness.Mix{})
+	history := witness.NewHistory(seed, lease)
+	history.Define("patient", witness.Rules{Route: witness.Outbox, InFlight: tenantWindow})
+	history.Define("capped", witness.Rules{Route: witness.Outbox, InFlight: inFlight, Attempts: 1, Probed: true})
 	receiver := witness.NewReceiver(history)
 	receiver.SetMood(witness.HangingUp)
 	endpoint := httptest.NewServer(receiver)
@@ -60,7 +62,7 @@ func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 	sender.Go(func() {
 		for left := total; left > 0 && t.Context().Err() == nil; left = total - history.Accepted() {
 			name := sinks[left/maxBatch%len(sinks)]
-			messages := history.Issue(name, min(left, maxBatch))
+			messages := history.Issue(name, make([]witness.Address, min(left, maxBatch)))
 			results, err := server.PublishBatch(t.Context(), service.Target{Sink: name, Async: true}, messages)
 			if err != nil {
 				time.Sleep(20 * time.Millisecond)
@@ -77,7 +79,7 @@ func rideOutOutage(t *testing.T, binary, store string, seed uint64) {
 		rig.Await(t, "messages to be accepted", func() bool { return history.Accepted() > moment })
 		start := time.Now()
 		server.Stop(syscall.SIGKILL)
-		history.Record(witness.Fault{Name: killName, Sender: server.Sender, Start: start, To: start.Add(rig.Patience)})
+		history.Record(witness.Fault{Name: killName, Sender: server.Sender, Start: start, From: start.Add(-lease), To: start.Add(rig.Patience)})
 		server.Start(binary)
 	}
 	rig.Await(t, "all the messages to be accepted, and one to be parked", func() bool { return history.Accepted() == total && status("capped").Count > 0 })
