@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// inboxPoll is the longest between two looks for messages that senders have committed.
+	// inboxPoll is the longest between two looks for messages that senders have committed, once there has been one.
 	inboxPoll = 85 * time.Millisecond
 	// inboxMemory is how long what was found in the inbox is taken as a forecast.
 	inboxMemory = time.Second
@@ -34,11 +34,15 @@ func newInboxState(p *putter) *inboxState {
 	return &inboxState{moves: batch.New(math.MaxInt, 0, p.moveArrivals), poll: time.NewTimer(inboxPoll)}
 }
 
-// heard takes what a Sync says of the inbox, which stands in for a poll.
+// heard takes what a Sync or a poll says of the inbox, and sets the next poll.
+// Most programs never use the inbox, so until its first message the Syncs are enough.
 func (s *inboxState) heard(arrivals bool) {
-	if arrivals {
+	switch {
+	case arrivals:
 		s.poll.Reset(0)
-	} else {
+	case s.busyUntil.Load() == 0:
+		s.poll.Reset(inboxMemory)
+	default:
 		s.poll.Reset(inboxPoll)
 	}
 }
@@ -130,14 +134,14 @@ func (e *Engine) rowsOf(arrivals []outbox.Arrival) []outbox.NewRow {
 }
 
 func (e *Engine) pollInbox(ctx context.Context) {
-	for poll, failing := e.puts.inbox.poll, false; ; {
+	for inbox, failing := e.puts.inbox, false; ; {
 		select {
-		case <-poll.C:
+		case <-inbox.poll.C:
 		case <-ctx.Done():
 			return
 		}
-		poll.Reset(inboxPoll)
 		err := e.MoveArrivals(ctx)
+		inbox.heard(false)
 		if err != nil && !failing && ctx.Err() == nil && e.leases.mayStart() { // or the outbox's failure has been logged
 			e.Logger.Error("cannot take in the messages that transactions have committed; they wait", "error", err)
 		}
