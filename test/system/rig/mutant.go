@@ -68,7 +68,12 @@ func patches() []patch {
 		},
 		{
 			StoresResultsLate, "internal/delivery", `s.e.Outbox.Settle(ctx, req)`,
-			`mutant.Late(FLAW, ctx, len(req.Changes), outbox.ChangeResult{Found: true}, func(ctx context.Context) ([]outbox.ChangeResult, error) { return ANCHOR })`,
+			// The sender uses a request's memory again, so the late write needs a copy.
+			`func(req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+				req = mutant.Pick(FLAW, req, outbox.SettleRequest{Sink: req.Sink, Now: req.Now, Changes: append([]outbox.Change(nil), req.Changes...)})
+				write := func(ctx context.Context) ([]outbox.ChangeResult, error) { return ANCHOR }
+				return mutant.Late(FLAW, ctx, len(req.Changes), outbox.ChangeResult{Found: true}, write)
+			}(req)`,
 		},
 		{IgnoresKeys, ".", `p.engine.DropRepeats(&row, m.ID)`, `ANCHOR; row.OrderKey = mutant.Pick(FLAW, row.OrderKey, "")`},
 		{HoldsNoKeys, ".", `own.OnDeadLetter != Continue`, `mutant.Pick(FLAW, ANCHOR, false)`},
