@@ -98,12 +98,31 @@ func (s *sender) prepare(j *job, guard *Guard, record bool) bool {
 			return false
 		}
 		j.careful = true
+		work.Sleep(s.ctx, s.paceAgain(j))
 	}
 	if s.ctx.Err() != nil || (j.probe || record || guard.limited()) && !s.stillWanted(j) {
 		guard.freeSlot()
 		return false
 	}
 	return true
+}
+
+// turnLasts is how long after its turn a send may begin without taking another.
+const turnLasts = 250 * time.Millisecond
+
+// paceAgain returns how long a job that waited for the store must wait for a new turn
+// of the rates. Otherwise all that started during an outage would be sent together.
+func (s *sender) paceAgain(j *job) time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.e.Now()
+	if now.Sub(j.began) <= turnLasts {
+		return 0
+	}
+	turn := max(now, s.pace.next, j.tenant.pace.next)
+	s.pace.take(now, s.share.Rate)
+	j.tenant.pace.take(now, s.route.TenantRate)
+	return turn.Sub(now)
 }
 
 // stillWanted reports whether nothing has happened, while a job waited, that should keep it from being sent.
