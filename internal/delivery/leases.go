@@ -30,6 +30,8 @@ type leases struct {
 	// mayStartUntil is in nanoseconds since the clock started.
 	mayStartUntil atomic.Int64
 	routesChanged atomic.Bool
+	// sawPeers is set once another process has been alive beside this one.
+	sawPeers atomic.Bool
 
 	// changed is set when the mirror has news of processes or leases.
 	changed, hasPeers bool
@@ -88,7 +90,9 @@ func (l *leases) review(began time.Time) {
 	}
 	if l.changed || measure {
 		processes := l.e.shared.liveProcesses()
-		l.hasPeers = len(processes) > 1
+		if l.hasPeers = len(processes) > 1; l.hasPeers {
+			l.sawPeers.Store(true)
+		}
 		if _, known := processes[l.id]; !known {
 			l.outdated = true
 		}

@@ -182,6 +182,9 @@ func (s *sender) searchLanes(ctx context.Context) (bool, error) {
 			continue
 		}
 		t := s.tenant(lane.Tenant, now)
+		if s.e.leases.sawPeers.Load() && t.nextDue() == never && len(t.active) == 0 && t.pace.next <= now {
+			t.pace.take(now, s.route.TenantRate) // its last holder may have sent a moment ago
+		}
 		if search.crashed.has(slice) {
 			t.careful = int32(max(carefulSends, 8*s.route.Guard.limits.Concurrency))
 		}

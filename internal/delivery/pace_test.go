@@ -32,3 +32,23 @@ func TestSendsThatWaitedForTheStoreKeepToTheirRate(t *testing.T) {
 		})
 	}
 }
+
+func TestATenantsRateHoldsWhileProcessesComeAndGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{TenantRate: 1})
+		p := s.open()
+		p.enqueueMany("a", 100)
+		for range 20 {
+			next := s.open()
+			time.Sleep(1300 * time.Millisecond)
+			_ = p.Close()
+			p = next
+			time.Sleep(1300 * time.Millisecond)
+		}
+		seen := s.seen()
+		within(t, "the last send", seen[len(seen)-1].began, 49*time.Second, 52*time.Second)
+		for i := 1; i < len(seen); i++ {
+			within(t, "the time between two sends", seen[i].began-seen[i-1].began, time.Second-50*time.Millisecond, 4*time.Second)
+		}
+	})
+}
