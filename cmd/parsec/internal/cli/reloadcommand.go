@@ -58,7 +58,7 @@ its answer. It fails if the server refuses the settings, which then stay as they
 			}
 			answer, err := askToReload(cmd.Context(), servers[0])
 			if err != nil {
-				return errcode.Unavailable.Errorf("the server at %s did not say whether it reloaded: %w", servers[0].URL, err)
+				return errcode.Unavailable.Errorf("the server at %s did not say whether it reloaded: %w; SIGHUP also reloads it", servers[0].URL, err)
 			}
 			if answer.Refusal != "" {
 				return errcode.ConfigInvalid.Errorf("not reloaded, and the earlier settings stay: %s", answer.Refusal)
