@@ -90,16 +90,17 @@ func deliveryRows() []row {
 		{"River, 64 connections", withHandlers(riverAhead, riverDeliver(writers))},
 	}
 	const (
-		asynqDiffers = "asynq fetches one task at a time, and keeps it whole where Parsec keeps a receipt"
-		riverDiffers = "River keeps the whole job where Parsec keeps a receipt"
-		unordered    = "the peer keeps no order and takes no turns"
+		notReadBack  = "Parsec need not read back what its own process has stored"
+		asynqDiffers = notReadBack + "; asynq fetches one task at a time, and keeps it whole where Parsec keeps a receipt"
+		riverDiffers = notReadBack + ", and shares a commit among callers; River keeps the whole job where Parsec keeps a receipt"
+		unordered    = "; the peer keeps no order and takes no turns"
 		oneQueue     = "the peer has one queue for all tenants"
 	)
 	return []row{
 		{"deliver-redis", startRedis, 12_800, deliveryRun, messageUnit, 10, parsecDeliver, plainDeliver, asynqSides(asynqDeliver), asynqDiffers},
 		{"deliver-postgres", startPostgres, 3200, deliveryRun, messageUnit, 8, parsecDeliver, plainDeliver, river, riverDiffers},
-		{"deliver-tenants-redis", startRedis, 12_800, deliveryRun, messageUnit, 8, parsecDeliverTenants, plainDeliver, asynqSides(asynqDeliver), unordered},
-		{"deliver-tenants-postgres", startPostgres, 3200, deliveryRun, messageUnit, 7, parsecDeliverTenants, plainDeliver, river, unordered},
+		{"deliver-tenants-redis", startRedis, 12_800, deliveryRun, messageUnit, 8, parsecDeliverTenants, plainDeliver, asynqSides(asynqDeliver), asynqDiffers + unordered},
+		{"deliver-tenants-postgres", startPostgres, 3200, deliveryRun, messageUnit, 7, parsecDeliverTenants, plainDeliver, river, riverDiffers + unordered},
 		{"isolation-redis", startRedis, int(deliveryRun / healthyEvery), 0, delayUnit, 100, parsecIsolation, plainIsolation, []side{
 			{"asynq, 1,000 workers", withHandlers(isolationWorkers, asynqIsolation)},
 		}, oneQueue},
@@ -120,7 +121,7 @@ func otherRows() []row {
 		{"replay-redis", startRedis, archiveWork, 0, messageUnit, 10, parsecReplay, plainReplay, asynqSides(asynqReplay), "asynq fetches one task at a time"},
 		{"replay-postgres", startPostgres, archiveWork, 0, messageUnit, 7, parsecReplay, plainReplay, []side{
 			{"River", riverReplay}, {"River, 2,000 workers", withHandlers(riverAhead, riverReplay)},
-		}, "Parsec's leases, and all of River's workers' commits, are asynchronous; River keeps the finished job"},
+		}, "Parsec's leases, and all of River's workers' commits, are asynchronous; River retries jobs one by one, and keeps them; a run takes under a second"},
 		{"list-redis", startRedis, 500, briefRun, "pages/s", 1.5, parsecList, plainList, []side{
 			{"asynq", asynqList},
 		}, ""},

@@ -10,10 +10,12 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"runtime"
 	"time"
 )
 
 func main() {
+	floor := make([]byte, 16<<20) // as parsec has, so that both collect garbage as seldom
 	address, url := os.Args[1], os.Args[2]
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true}}
 	forward := func(r *http.Request) error {
@@ -42,5 +44,7 @@ func main() {
 		}
 		w.WriteHeader(http.StatusAccepted)
 	})
-	log.Fatal(server.ListenAndServe())
+	err := server.ListenAndServe()
+	runtime.KeepAlive(floor)
+	log.Fatal(err)
 }
