@@ -28,8 +28,10 @@ type faultKind struct {
 }
 
 const (
-	killName = "kill -9 of parsec"
-	flapName = "receiver flaps"
+	killName      = "kill -9 of parsec"
+	flapName      = "receiver flaps"
+	fullDiskName  = "full disk"
+	fullRedisName = "Redis out of memory"
 )
 
 // faultKinds lists the faults that apply to the site.
@@ -42,12 +44,12 @@ func (s *site) faultKinds() []faultKind {
 		applies bool
 		kinds   []faultKind
 	}{
-		{s.boltFile != "", []faultKind{{"full disk", s.fillDisk}}},
+		{s.boltFile != "", []faultKind{{fullDiskName, s.fillDisk}}},
 		{s.redis != nil, []faultKind{{"kill -9 of Redis", s.restartRedis}}},
 		{s.postgres != nil, []faultKind{{"kill -9 of Postgres", s.restartPostgres}, {"Postgres failover", s.failOver(s.postgres)}}},
 		{s.name == "sentinel", []faultKind{{"Sentinel failover", s.failOver(s.group)}}},
 		{s.name == "cluster", []faultKind{{"Cluster failover", s.failOver(s.group)}, {"Cluster slots move", s.moveSlots}}},
-		{s.storeNodes != nil, []faultKind{{"Redis out of memory", s.exhaustMemory}}},
+		{s.storeNodes != nil, []faultKind{{fullRedisName, s.exhaustMemory}}},
 		{s.links != nil, []faultKind{
 			{"cut connections", s.damage(rig.Cut)}, {"stalled connections", s.damage(rig.Stall)},
 			{"half-open connections", s.damage(rig.HalfOpen)}, {"lost replies", s.damage(rig.LostReply)},
@@ -127,6 +129,7 @@ func (s *site) exposeServers(name string, start time.Time, aftermath time.Durati
 
 func faultOf(name string, sender int, start time.Time, aftermath time.Duration) witness.Fault {
 	f := witness.Fault{Name: name, Sender: sender, Start: start, From: start.Add(-lease), To: time.Now().Add(aftermath)}
+	f.Full = name == fullDiskName || name == fullRedisName
 	if sender == 0 {
 		// The outbox offers a DLQ nothing for about as long as it has been refusing.
 		const leastWait = 5 * time.Second

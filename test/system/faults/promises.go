@@ -57,8 +57,8 @@ func (s *site) promiseWorkloads() []*workload {
 		{name: orderedName, rules: rules(keyed), share: 0.08, every: often / 2, address: inKeys, hand: s.enqueue},
 		{name: "unique", rules: rules(), share: 0.02, every: often, hand: s.enqueueThrice},
 		{name: timedName, rules: rules(punctual), share: 0.03, every: often, address: delayed, hand: s.enqueue},
-		{name: cancelName, rules: rules(troubled), share: 0.015, every: often, address: delayed, hand: s.enqueue, then: s.cancelSome},
-		{name: eraseName, rules: rules(troubled), share: 0.015, every: seldom / 2, address: toPassingTenant, hand: s.enqueue, then: s.eraseTenant},
+		{name: cancelName, rules: withdrawn(rules(troubled), witness.SeenCancelled), share: 0.015, every: often, address: delayed, hand: s.enqueue, then: s.cancelSome},
+		{name: eraseName, rules: withdrawn(rules(troubled), witness.SeenErased), share: 0.015, every: seldom / 2, address: toPassingTenant, hand: s.enqueue, then: s.eraseTenant},
 		{name: tenantsName, rules: rules(neverParked, func(r *witness.Rules) { r.Prompt = true }), share: 0.04, every: often, address: amongTheSick, hand: s.enqueue},
 		{name: "rated", rules: rules(neverParked, func(r *witness.Rules) { r.Rate = sharedRate }), backlog: sharedRate, every: often, hand: s.enqueue},
 		{
@@ -130,6 +130,11 @@ func (s *site) enqueueThrice(server *rig.Server, b batch) (accepted []sink.Messa
 		}
 	}
 	return accepted
+}
+
+func withdrawn(rules witness.Rules, as witness.Case) witness.Rules {
+	rules.Withdrawal = as
+	return rules
 }
 
 // cancelSome cancels two thirds of the messages, by id.

@@ -21,13 +21,7 @@ func (l *History) checkAttempts(a *Audit, n int) {
 	if len(e.sends) < 2 || rules.Attempts == 0 {
 		return
 	}
-	// A send whose result may have been lost gives the round again.
-	spare := rules.Stages
-	for i, s := range e.sends {
-		if _, held := l.heldUp(e, i); held || l.nearFault(s) {
-			spare++
-		}
-	}
+	spare := rules.Stages + l.roundsLost(e)
 	// A replay takes each lineage once.
 	deliveries, _ := e.deliveries()
 	lineages, used := max(deliveries+len(e.lineages), 1), map[span]int{}
@@ -58,6 +52,24 @@ func (l *History) checkAttempts(a *Audit, n int) {
 			left = 0
 		}
 	}
+}
+
+// roundsLost counts the rounds that faults may have made a message do again: one for each
+// fault that met it or, if that left the store no room to record them, for each send.
+func (l *History) roundsLost(e *entry) (rounds int) {
+	for i := range l.faults {
+		f, met := &l.faults[i], 0
+		for _, s := range e.sends {
+			if f.reaches(s) || f.mayHoldUp(e, s) {
+				met++
+			}
+		}
+		if !f.Full {
+			met = min(met, 1)
+		}
+		rounds += met
+	}
+	return rounds
 }
 
 // parking is what the first entry of a lineage said of a message, and when it was first seen.

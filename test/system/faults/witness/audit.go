@@ -42,7 +42,8 @@ const (
 	SeenHeld        Case = "held behind a dead letter"
 	SeenDuplicate   Case = "refused as a duplicate"
 	SeenScheduled   Case = "waited for its send time"
-	SeenWithdrawn   Case = "cancelled or erased while it waited"
+	SeenCancelled   Case = "cancelled while it waited"
+	SeenErased      Case = "erased while it waited"
 	SeenRolledBack  Case = "rolled back"
 	SeenRate        Case = "waited for a rate"
 	SeenTenantRate  Case = "waited for a tenant's rate"
@@ -53,7 +54,7 @@ const (
 // Cases lists them all.
 func Cases() []Case {
 	return []Case{
-		SeenParked, SeenBehind, SeenHeld, SeenDuplicate, SeenScheduled, SeenWithdrawn, SeenRolledBack,
+		SeenParked, SeenBehind, SeenHeld, SeenDuplicate, SeenScheduled, SeenCancelled, SeenErased, SeenRolledBack,
 		SeenRate, SeenTenantRate, SeenConcurrency, SeenRecovered,
 	}
 }

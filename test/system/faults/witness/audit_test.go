@@ -65,9 +65,14 @@ func TestAttempts(t *testing.T) {
 		"one attempt too many":       {func(s story) { s.fail(3); s.send(1) }, witness.Overtried},
 		"1,001 attempts":             {func(s story) { s.fail(1000); s.send(1) }, witness.Overtried},
 		"1,001 attempts and a fault": {func(s story) { s.fail(3); s.fault(0); s.fail(997); s.send(1) }, witness.Overtried},
-		"a fault lost the last":      {func(s story) { s.fail(3); s.fault(1); s.send(2) }, fine},
-		"a replay has a full set":    {func(s story) { s.fail(3); s.inMood(witness.Failing, func() { s.replay(3) }); s.replay(1) }, fine},
-		"and no more":                {func(s story) { s.fail(3); s.inMood(witness.Failing, func() { s.replay(4) }); s.replay(1) }, witness.Overtried},
+		"1,001 attempts in a fault": {func(s story) {
+			s.Record(witness.Fault{Name: "fault", Start: time.Now(), From: time.Now(), To: time.Now().Add(time.Hour)})
+			s.fail(1000)
+			s.send(1)
+		}, witness.Overtried},
+		"a fault lost the last":   {func(s story) { s.fail(3); s.fault(1); s.send(2) }, fine},
+		"a replay has a full set": {func(s story) { s.fail(3); s.inMood(witness.Failing, func() { s.replay(3) }); s.replay(1) }, fine},
+		"and no more":             {func(s story) { s.fail(3); s.inMood(witness.Failing, func() { s.replay(4) }); s.replay(1) }, witness.Overtried},
 	}.judge(t, outbox(witness.Mix{}), witness.Address{})
 
 	probed := outbox(witness.Mix{})

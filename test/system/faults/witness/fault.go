@@ -17,6 +17,8 @@ type Fault struct {
 	HeldUntil time.Time
 	// Forgets means that the sources may lose acknowledgements that they had confirmed.
 	Forgets bool
+	// Full means that the store has no room to record an attempt.
+	Full bool
 	// A fault of one server may leave the store alone, or the consumers' sources.
 	SparesStore, SparesSources bool
 }
@@ -62,9 +64,11 @@ func (l *History) nearFault(s send) bool {
 
 // disturbed returns how much of a span was taken up by faults, with a lease after each for the takeover.
 func (l *History) disturbed(during span) (total time.Duration) {
-	for i := range l.faults {
+	// Faults are recorded as they end. Going back from the last, no moment is counted twice.
+	for i := range slices.Backward(l.faults) {
 		lasted := l.faults[i].lasted
 		total += max(during.overlap(span{lasted.from, lasted.to + l.lease}), 0)
+		during.to = min(during.to, lasted.from)
 	}
 	return total
 }
@@ -72,10 +76,14 @@ func (l *History) disturbed(during span) (total time.Duration) {
 // longestWait is how long a few faults in a row can keep a spent message in the outbox.
 const longestWait = 20 * time.Second
 
+func (f *fault) mayHoldUp(e *entry, s send) bool {
+	return e.flow.rules.Route == Outbox && s.result != taken && !f.SparesStore && f.holdsUp.has(s.at)
+}
+
 // heldUp returns how long the i-th send of a message may have waited in the outbox to be parked, if at all.
 func (l *History) heldUp(e *entry, i int) (wait span, held bool) {
 	s := e.sends[i]
-	if e.flow.rules.Route != Outbox || s.result == taken || !slices.ContainsFunc(l.faults, func(f fault) bool { return !f.SparesStore && f.holdsUp.has(s.at) }) {
+	if !slices.ContainsFunc(l.faults, func(f fault) bool { return f.mayHoldUp(e, s) }) {
 		return wait, false
 	}
 	wait = span{s.at, s.at + longestWait}

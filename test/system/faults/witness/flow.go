@@ -34,6 +34,8 @@ type Rules struct {
 	Slow time.Duration
 	// Prompt means that nothing but a fault holds up a healthy tenant's message that is due.
 	Prompt bool
+	// Withdrawal is the case that a message meets if an operator takes it back in time.
+	Withdrawal Case
 	// TextOnly keeps a message's recipient to what JSON can hold.
 	TextOnly bool
 }

@@ -51,14 +51,18 @@ func (l *History) checkLimits(a *Audit) {
 func (l *History) checkRate(a *Audit, all []arrival, rate float64) (waited int) {
 	gap := time.Duration(float64(time.Second) / rate)
 	var next time.Duration // when the next send is due at an even pace
-	for _, s := range all {
+	for i, s := range all {
 		if s.entry.accepted < s.at-gap {
 			waited++
 		}
 		switch {
 		case slices.ContainsFunc(l.faults, func(f fault) bool { return f.Name == Stall && f.reaches(s.send) }):
 		case s.at < next-l.lease/2:
-			a.add(OverLimit, fmt.Sprintf("%s: over %v a second, by process %d at %s", s.entry.flow.Name, rate, s.sender, l.clock(s.at)))
+			story := fmt.Sprintf("%s: over %v a second, after these sends:", s.entry.flow.Name, rate)
+			for _, before := range all[max(i-20, 0) : i+1] {
+				story += fmt.Sprintf(" %s by %d;", l.clock(before.at), before.sender)
+			}
+			a.add(OverLimit, story)
 		default:
 			next = max(next, s.at) + gap
 		}

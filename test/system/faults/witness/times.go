@@ -72,12 +72,12 @@ func (l *History) checkWithdrawal(a *Audit, n int) {
 	if e.withdrawn == never || e.accepted == never {
 		return
 	}
-	if e.first(taken) == never {
-		a.Seen[SeenWithdrawn]++
+	if seen := e.flow.rules.Withdrawal; seen != "" && e.first(taken) == never {
+		a.Seen[seen]++
 	}
 	var senders []int32
-	for _, s := range e.sends {
-		if s.at <= e.withdrawn || slices.ContainsFunc(e.flow.replays, func(call span) bool { return call.has(e.withdrawn) && call.has(s.at) && e.first(rejected) < s.at }) {
+	for i, s := range e.sends {
+		if s.at <= e.withdrawn || slices.ContainsFunc(e.flow.replays, func(call span) bool { return call.has(e.withdrawn) && call.has(s.at) && e.mayBeReplay(i) }) {
 			continue
 		}
 		begun := l.due(e)-skew <= e.withdrawn && !slices.Contains(senders, s.sender) && (s.at <= e.withdrawn+l.lease || l.nearFault(s))
