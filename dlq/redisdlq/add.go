@@ -72,56 +72,59 @@ func (s *Store) add(ctx context.Context, req dlq.AddRequest) (string, error) {
 		}
 	}
 	var (
-		reply any
+		reply string
 		entry registryEntry
 		err   = errAlone
+		args  = addArgs(number, req)
 	)
 	if shared {
-		reply, entry, err = s.shareAdd(ctx, req.Sink, number, s.addCall(ctx, script, number, retention, req))
+		reply, entry, err = s.shareAdd(ctx, req.Sink, number, args)
 	}
 	if errors.Is(err, errAlone) {
-		reply, entry, err = s.addAlone(ctx, req.Sink, s.addCall(ctx, script, number, retention, req))
+		reply, entry, err = s.addAlone(ctx, script, retention, req, args)
 	}
 	if err != nil && redis.IsOOMError(err) {
 		// The first try of a repeated Add may be what filled the server.
 		full := err
-		reply, entry, err = s.addAlone(ctx, req.Sink, s.addCall(ctx, s.scripts.addAlways, number, dlq.Retention{Capacity: onlyRepeats}, req))
-		if err == nil && text(reply) == "" {
+		reply, entry, err = s.addAlone(ctx, s.scripts.addAlways, dlq.Retention{Capacity: onlyRepeats}, req, args)
+		if err == nil && reply == "" {
 			err = full
 		}
 	}
 	if err != nil {
 		return "", err
 	}
-	return text(reply), s.restore(ctx, req.Sink, entry)
+	return reply, s.restore(ctx, req.Sink, entry)
 }
 
 func needsBookkeeping(r dlq.Record) bool { return len(r.Data) > largeBytes || !r.Lineage.IsZero() }
 
-func (s *Store) addAlone(ctx context.Context, sink string, change *call) (reply any, _ registryEntry, err error) {
-	lookUp := s.lookUp(ctx, sink)
-	if reply, err = s.conn.write(ctx, s.stream(sink), change, lookUp); err != nil {
-		return nil, registryEntry{}, err
-	}
-	return reply, entryAt(lookUp, 0), nil
-}
-
-// addCall lays out the arguments of lua/add.lua.
-func (s *Store) addCall(ctx context.Context, script *script, number int64, retention dlq.Retention, req dlq.AddRequest) *call {
-	records, keys := req.Records, allKeys
+func (s *Store) addAlone(ctx context.Context, script *script, retention dlq.Retention, req dlq.AddRequest, args []any) (string, registryEntry, error) {
+	keys := allKeys
 	if script == s.scripts.addPlain {
 		keys = coreKeys
 	}
-	line := append(script.head(s.firstKeys(req.Sink, keys), 8+2*len(records)),
-		"w:"+req.Key.Writer, fmt.Sprintf("%019d", req.Key.Seq), number*idsPerMS,
-		retention.Capacity, retention.MaxLen, req.Holder, hoursOf(records), lineagesOf(records))
+	line := append(script.head(s.firstKeys(req.Sink, keys), 4+len(args)), retention.Capacity, retention.MaxLen, req.Holder, lineagesOf(req.Records))
+	lookUp := s.lookUp(ctx, req.Sink)
+	reply, err := s.conn.write(ctx, s.stream(req.Sink), script.callWith(ctx, append(line, args...)), lookUp)
+	if err != nil {
+		return "", registryEntry{}, err
+	}
+	return text(list(reply)[0]), entryAt(lookUp, 0), nil
+}
+
+// addArgs lays out one sink's arguments of lua/add.lua.
+func addArgs(number int64, req dlq.AddRequest) []any {
+	records := req.Records
+	args := append(make([]any, 0, 5+2*len(records)),
+		"w:"+req.Key.Writer, fmt.Sprintf("%019d", req.Key.Seq), number*idsPerMS, hoursOf(records), len(records))
 	failures := make([]byte, 0, len(records)*(80+len(records[0].Error)))
 	for i := range records {
 		start := len(failures)
 		failures = appendFailure(failures, &records[i])
-		line = append(line, failures[start:], records[i].Data)
+		args = append(args, failures[start:], records[i].Data)
 	}
-	return script.callWith(ctx, line)
+	return args
 }
 
 func lineagesOf(records []dlq.Record) string {

@@ -58,7 +58,7 @@ func newScripts() scripts {
 	library := common + join("lineage")
 	return scripts{
 		// Redis defines a script's functions anew on each call, which a lone writer would notice.
-		addPlain:   build(writes + join("keys add")),
+		addPlain:   build(writes + join("plain add")),
 		add:        build(writes + library + join("bookkeeping add")),
 		addAlways:  build(writesAlways + library + join("bookkeeping add")),
 		get:        build(reads + library + join("get")),

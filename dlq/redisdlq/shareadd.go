@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// sharedRecords is the most records of an Add that shares its round trip. A longer one is worth its own.
+	// sharedRecords is the most records of an Add that shares a call. A longer one is worth its own.
 	sharedRecords = 8
-	// sharedTrips is how many shared round trips may be under way, so that Redis
+	// sharedTrips is how many shared calls may be under way, so that Redis
 	// works on one while the next is prepared.
 	sharedTrips = 2
 	// sharedAdds is the most Adds in one of them.
@@ -19,37 +19,35 @@ const (
 )
 
 // errAlone says that an Add must be sent again by itself, to learn its own answer.
-var errAlone = errors.New("the shared round trip was refused")
+var errAlone = errors.New("the shared call was refused")
 
-// sharedAdd is one sink's place in a round trip that carries the Adds of many.
+// sharedAdd is one sink's place in a call that carries the Adds of many.
 type sharedAdd struct {
 	sink     string
-	change   *call
+	args     []any
 	deadline time.Time // zero if it has none
 
+	reply string
 	entry registryEntry
 	err   error
 }
 
-// shareAdd sends change along with those of other sinks that are waiting. It may
-// return while change is still in use.
-func (s *Store) shareAdd(ctx context.Context, sink string, number int64, change *call) (reply any, _ registryEntry, _ error) {
-	a := &sharedAdd{sink: sink, change: change}
+// shareAdd sends args along with those of other sinks that are waiting. It may
+// return while args are still in use.
+func (s *Store) shareAdd(ctx context.Context, sink string, number int64, args []any) (string, registryEntry, error) {
+	a := &sharedAdd{sink: sink, args: args}
 	a.deadline, _ = ctx.Deadline()
 	if err := s.adds[number%sharedTrips].Do(ctx, a, 1); err != nil {
-		return nil, registryEntry{}, err
+		return "", registryEntry{}, err
 	}
-	if a.err != nil {
-		return nil, registryEntry{}, a.err
-	}
-	return change.Val(), a.entry, nil
+	return a.reply, a.entry, a.err
 }
 
-// flushAdds makes one round trip, with one wait for replicas.
+// flushAdds makes one call, with one wait for replicas.
 func (s *Store) flushAdds(ctx context.Context, adds []*sharedAdd) {
-	sinks, calls, latest := make([]string, len(adds)), make([]*call, len(adds), len(adds)+1), adds[0].deadline
+	sinks, keys, room, latest := make([]string, len(adds)), make([]string, 0, coreKeys*len(adds)), 4, adds[0].deadline
 	for i, a := range adds {
-		sinks[i], calls[i] = a.sink, a.change
+		sinks[i], keys, room = a.sink, append(keys, s.firstKeys(a.sink, coreKeys)...), room+len(a.args)
 		if !latest.IsZero() && (a.deadline.IsZero() || a.deadline.After(latest)) {
 			latest = a.deadline
 		}
@@ -59,18 +57,19 @@ func (s *Store) flushAdds(ctx context.Context, adds []*sharedAdd) {
 		ctx, cancel = context.WithDeadline(ctx, latest)
 		defer cancel()
 	}
+	line := append(s.scripts.addPlain.head(keys, room), s.config.retention.Capacity, 0, "", "")
+	for _, a := range adds {
+		line = append(line, a.args...)
+	}
 	lookUp := s.lookUp(ctx, sinks...)
-	_, err := s.conn.write(ctx, "", calls[0], append(calls[1:], lookUp)...)
-	// After a refusal of the first, nothing has waited for the replicas of the others.
-	_, refused := errors.AsType[redis.Error](err)
+	replies, err := s.conn.write(ctx, "", s.scripts.addPlain.callWith(ctx, line), lookUp)
+	// A refusal may be about any one of them, and nothing has waited for the replicas of those before it.
+	if _, refused := errors.AsType[redis.Error](err); refused && len(adds) > 1 {
+		err = errAlone
+	}
 	for i, a := range adds {
-		switch {
-		case i > 0 && (refused || err == nil && a.change.Err() != nil):
-			a.err = errAlone
-		case err != nil:
-			a.err = err
-		default:
-			a.entry = entryAt(lookUp, i)
+		if a.err = err; err == nil {
+			a.reply, a.entry = text(list(replies)[i]), entryAt(lookUp, i)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/parsec/parsec/test/testserver"
 )
 
-// Adds to many sinks share round trips, and each must still get its own answer.
+// Adds to many sinks share calls, and each must still get its own answer.
 func TestSharedAddsKeepTheirOwnAnswers(t *testing.T) {
 	const sinks, rounds = 24, 20
 	url, ctx := testserver.OwnRedis(t).URL, t.Context()

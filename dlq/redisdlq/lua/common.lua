@@ -1,4 +1,4 @@
--- Follows keys.lua in all scripts but the plainest Add.
+-- Follows keys.lua in most scripts.
 
 -- Redis cannot undo half a script, so a script that writes asks this first.
 local function wrong_type()
