@@ -152,7 +152,7 @@ func newPutter(e *Engine) *putter {
 
 // sharedBatch is how many of a large call's rows go into one write while small
 // calls are coming too. Those wait for the write before theirs, and for their own.
-const sharedBatch = 200
+const sharedBatch = 100
 
 // share returns how many rows of a call may go into its next write.
 func (p *putter) share(rows int) int {
