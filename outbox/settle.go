@@ -48,7 +48,8 @@ const (
 
 // ChangeResult answers one Change.
 type ChangeResult struct {
-	// Found is set if the row existed.
+	// Found is set if the row existed. A store that sent the call twice, and so
+	// cannot tell, returns an error.
 	Found bool
 	// Advanced may be set for any Remove of a row with a key. For each message
 	// that the call brought to the front of its key, it is set on one such change.

@@ -116,10 +116,12 @@ func (s *client) query(ctx context.Context, action, sql string, args []arg, read
 
 // queryRow is query for a statement that returns one row.
 func (s *client) queryRow(ctx context.Context, action, sql string, args []arg, into ...any) error {
-	return s.query(ctx, action, sql, args, func(rows pgx.Rows, _ *pgtype.Map) error {
-		if !rows.Next() {
-			return pgx.ErrNoRows
-		}
-		return rows.Scan(into...)
-	})
+	return s.query(ctx, action, sql, args, func(rows pgx.Rows, _ *pgtype.Map) error { return scanFirst(rows, into) })
+}
+
+func scanFirst(rows pgx.Rows, into []any) error {
+	if !rows.Next() {
+		return pgx.ErrNoRows
+	}
+	return rows.Scan(into...)
 }

@@ -79,12 +79,18 @@ func (o *outboxStore) ready(ctx context.Context) (identity string, err error) {
 	return found.identity, nil
 }
 
-// callProcedure calls a routine, written with its arguments, that writes.
-func (o *outboxStore) callProcedure(ctx context.Context, action, call string, args []arg, into ...any) error {
+// callProcedure calls a routine, written with its arguments, that writes. It reports
+// whether the call was sent more than once.
+func (o *outboxStore) callProcedure(ctx context.Context, action, call string, args []arg, into ...any) (repeated bool, _ error) {
 	if _, err := o.ready(ctx); err != nil {
-		return err
+		return false, err
 	}
-	return o.queryRow(ctx, action, "CALL "+o.schema.quoted()+"."+call, args, into...)
+	tries := 0
+	err := o.query(ctx, action, "CALL "+o.schema.quoted()+"."+call, args, func(rows pgx.Rows, _ *pgtype.Map) error {
+		tries++
+		return scanFirst(rows, into)
+	})
+	return tries > 1, err
 }
 
 // callFunction calls a routine that returns rows. As with query, read must start afresh each time.

@@ -145,7 +145,7 @@ func (o *outboxStore) limitBodies(ctx context.Context, limit int64) error {
 	if limit == 0 || limit == o.inbox.maxBodyBytes.Load() {
 		return nil
 	}
-	err := o.callProcedure(ctx, "store the limit on bodies", "limit_bodies($1,NULL)", []arg{{pgtype.Int4OID, limit}}, nil)
+	_, err := o.callProcedure(ctx, "store the limit on bodies", "limit_bodies($1,NULL)", []arg{{pgtype.Int4OID, limit}}, nil)
 	if err == nil {
 		o.inbox.maxBodyBytes.Store(limit)
 	}

@@ -41,7 +41,7 @@ func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.
 		defer o.wantTidy()
 	}
 	const call = "sync_entries($1,$2,$3,$4,$5,$6,$7,$8::pg_snapshot,$9,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL)"
-	err = o.callProcedure(ctx, "read or write shared entries", call, args, &result.Arrivals, &result.Written, &result.Now,
+	_, err = o.callProcedure(ctx, "read or write shared entries", call, args, &result.Arrivals, &result.Written, &result.Now,
 		&names, &values, &versions, &ttls, &result.Version, &lanes, &timed, &cursor, &result.Missed, &result.More)
 	if err != nil {
 		return outbox.SyncResult{}, err

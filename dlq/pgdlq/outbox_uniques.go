@@ -12,7 +12,7 @@ import (
 // Uniques implements outbox.Store.
 func (o *outboxStore) Uniques(ctx context.Context, req outbox.UniquesRequest) (page []outbox.Unique, next string, err error) {
 	if len(req.Add) > 0 {
-		err = o.callProcedure(ctx, "add unique ids", "add_unique_ids($1,$2,$3,NULL)", []arg{
+		_, err = o.callProcedure(ctx, "add unique ids", "add_unique_ids($1,$2,$3,NULL)", []arg{
 			{pgtype.Int8OID, int64(req.Now)},
 			column(pgtype.UUIDArrayOID, req.Add, func(u *outbox.Unique) pgtype.UUID { return pgtype.UUID{Bytes: u.ID, Valid: true} }),
 			column(pgtype.Int8ArrayOID, req.Add, func(u *outbox.Unique) int64 { return int64(u.Until) }),

@@ -2,6 +2,7 @@ package pgdlq
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -45,7 +46,7 @@ func (o *outboxStore) put(ctx context.Context, req outbox.PutRequest, arrivals [
 	)
 	defer o.wantTidy()
 	const call = "put_rows($1,$2,$3,$4,$5::pg_snapshot,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19,$20,$21,$22,$23,NULL,NULL)"
-	if err := o.callProcedure(ctx, "add messages", call, args, &firstSeq, &outcomes); err != nil {
+	if _, err := o.callProcedure(ctx, "add messages", call, args, &firstSeq, &outcomes); err != nil {
 		return nil, err
 	}
 	results := make([]outbox.PutResult, len(outcomes))
@@ -165,8 +166,12 @@ func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]o
 	var found, advanced pgtype.FlatArray[int64]
 	defer o.wantTidy()
 	const call = "settle_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,NULL,NULL)"
-	if err := o.callProcedure(ctx, "settle messages", call, args, &found, &advanced); err != nil {
+	repeated, err := o.callProcedure(ctx, "settle messages", call, args, &found, &advanced)
+	if err != nil {
 		return nil, err
+	}
+	if repeated && len(remove) > 0 && len(found) < len(req.Changes) {
+		return nil, o.failure("settle messages", errors.New("the connection broke during a try that may have removed them"))
 	}
 	slices.Sort(found)
 	slices.Sort(advanced)

@@ -79,12 +79,17 @@ func (e *Engine) ReadHistory(ctx context.Context, req outbox.HistoryRequest) (ba
 }
 
 // Settle is Store.Settle, repeated within the time limit. It tells no process of
-// the change: for rows, see Change.
+// the change: for rows, see Change. After a try that failed, every row to remove
+// counts as found, since that try may be what removed it.
 func (e *Engine) Settle(ctx context.Context, req outbox.SettleRequest) (results []outbox.ChangeResult, err error) {
+	tries := 0
 	err = e.store.write(ctx, "changing the outbox", func(ctx context.Context) (err error) {
-		req.Now = e.Now()
+		req.Now, tries = e.Now(), tries+1
 		results, err = e.Outbox.Settle(ctx, req)
 		return err
 	})
+	for i := range results {
+		results[i].Found = results[i].Found || tries > 1 && req.Changes[i].Action == outbox.Remove
+	}
 	return results, err
 }

@@ -351,3 +351,36 @@ func TestErasesInTwoProcessesBringNothingBack(t *testing.T) {
 		equal(s, "receipts", s.history(p, outbox.ReceiptOptions{}), "[c]")
 	})
 }
+
+// losingAnswers is storage whose outbox makes its first change of rows, and then fails.
+type losingAnswers struct{ store }
+
+func (l losingAnswers) Outbox(ctx context.Context) (outbox.Store, error) {
+	rows, err := l.store.Outbox(ctx)
+	return &losingOutbox{Store: rows}, err
+}
+
+type losingOutbox struct {
+	outbox.Store
+	lost atomic.Bool
+}
+
+func (l *losingOutbox) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+	results, err := l.Store.Settle(ctx, req)
+	if len(req.Changes) > 0 && !l.lost.Swap(true) {
+		return nil, errDown
+	}
+	return results, err
+}
+
+func TestARemovalWhoseAnswerIsLostStillCounts(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		start := func() *parsec.Parsec { return s.start(parsec.Options{NoWorkers: true, DLQ: losingAnswers{s.store}}) }
+		p := start()
+		s.enqueue(p, sink.Message{ID: "m"})
+		s.enqueueMany(p, 3, "erased", sink.Message{Tenant: "a"})
+		equal(s, "cancelled", must(p.Outbox().Cancel(s.ctx, []string{"m"})), "{1 []}")
+		equal(s, "afterwards", s.where(p, "m"), "cancelled 0")
+		equal(s, "erased", must(start().Erase(s.ctx, outbox.EraseOptions{Tenant: "a"})), "{3 0 0}")
+	})
+}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/pgdlq"
+	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/test/system/rig"
 	"github.com/parsec/parsec/test/testserver"
 )
@@ -21,6 +22,7 @@ func TestPostgresBehindAFaultyNetwork(t *testing.T) {
 	t.Parallel()
 	db := connectPostgres(t, testserver.OwnPostgres(t))
 	t.Run("lost reply", db.lostReply)
+	t.Run("lost reply to a removal", db.lostReplyToARemoval)
 	t.Run("stalled server", db.stalledServer)
 	t.Run("half-open connection", db.halfOpenConnection)
 }
@@ -97,6 +99,33 @@ func (db database) lostReply(t *testing.T) {
 	if n := db.records(t, schema); n != 3 || len(entries) != 3 {
 		t.Errorf("the table has %d records, of which the returned ids find %d; want 3", n, len(entries))
 	}
+}
+
+// A second try finds no row, which must not pass for the answer.
+func (db database) lostReplyToARemoval(t *testing.T) {
+	through, poison := db.proxied(t)
+	schema := unique()
+	store := openPostgres(t, through, schema)
+	rows, err := store.Outbox(t.Context())
+	check(t, err)
+	defer func() { check(t, rows.Close()) }()
+	row := outbox.Row{Lane: outbox.Lane{Sink: sinkName}, Accepted: 1, Data: []byte("body")}
+	stored, err := rows.Put(t.Context(), outbox.PutRequest{Key: outbox.Key{Writer: "writer", N: 1}, Rows: []outbox.NewRow{{Row: row}}})
+	check(t, err)
+	row.Seq = stored[0].Seq
+	cure := poison("timeout", `"timeout":0`)
+
+	done := make(chan error)
+	go func() {
+		_, err := rows.Settle(t.Context(), outbox.SettleRequest{Sink: sinkName, Changes: []outbox.Change{{Row: row, Action: outbox.Remove}}})
+		done <- err
+	}()
+	eventually(t, "the row has gone", func() (gone bool) {
+		check(t, db.pool.QueryRow(t.Context(), "SELECT count(*) = 0 FROM "+pgx.Identifier{schema + "_outbox", "messages"}.Sanitize()).Scan(&gone))
+		return gone
+	})
+	cure()
+	wantError(t, <-done, dlq.ErrUnavailable, "may have removed")
 }
 
 func (db database) stalledServer(t *testing.T) {
