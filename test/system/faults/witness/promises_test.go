@@ -96,6 +96,8 @@ func TestTimesAndWithdrawals(t *testing.T) {
 		"and its retry":             {func(s story) { s.withdraw(); s.fail(2) }, witness.Unrecalled},
 		"a send long after":         {func(s story) { s.withdraw(); time.Sleep(2 * lease); s.send(1) }, witness.Unrecalled},
 		"a send that was not due":   {func(s story) { s = inASecond(s); s.withdraw(); time.Sleep(time.Second); s.send(1) }, witness.Unrecalled},
+		"a replay that had begun":   {func(s story) { s.fail(3); began := time.Now(); s.withdraw(); s.failingReplay(began, 3) }, fine},
+		"and more than its round":   {func(s story) { s.fail(3); began := time.Now(); s.withdraw(); s.failingReplay(began, 5) }, witness.Unrecalled},
 		"a cancel that failed":      {func(s story) { s.Withdrawn(s.m, false); time.Sleep(2 * lease); s.send(1) }, fine},
 		"rolled back":               {func(s story) { s.send(1); s.RolledBack(s.offered(witness.Address{}).m.ID) }, fine},
 		"rolled back, and yet sent": {func(s story) { s.send(1); s = s.offered(witness.Address{}); s.RolledBack(s.m.ID); s.send(1) }, witness.Unrecalled},

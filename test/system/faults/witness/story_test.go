@@ -107,6 +107,13 @@ func (s story) replay(sends int) {
 	time.Sleep(time.Second)
 }
 
+// failingReplay is two replays that began earlier, and so would allow two rounds of attempts.
+func (s story) failingReplay(began time.Time, sends int) {
+	s.inMood(witness.Failing, func() { s.sends(sends) })
+	s.Replayed(flow, began, nil)
+	s.Replayed(flow, began.Add(-time.Millisecond), nil)
+}
+
 // fault exposes the sends of the second before it.
 func (s story) fault(sender int) { s.strike(witness.Fault{Sender: sender}) }
 

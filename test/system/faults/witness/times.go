@@ -76,8 +76,13 @@ func (l *History) checkWithdrawal(a *Audit, n int) {
 		a.Seen[seen]++
 	}
 	var senders []int32
+	replayed := max(len(e.lineages), 1) * e.flow.rules.Attempts // a replay that had begun finishes its round
 	for i, s := range e.sends {
-		if s.at <= e.withdrawn || slices.ContainsFunc(e.flow.replays, func(call span) bool { return call.has(e.withdrawn) && call.has(s.at) && e.mayBeReplay(i) }) {
+		if s.at <= e.withdrawn {
+			continue
+		}
+		if replayed > 0 && e.mayBeReplay(i) && slices.ContainsFunc(e.flow.replays, func(call span) bool { return call.has(e.withdrawn) && call.has(s.at) }) {
+			replayed--
 			continue
 		}
 		begun := l.due(e)-skew <= e.withdrawn && !slices.Contains(senders, s.sender) && (s.at <= e.withdrawn+l.lease || l.nearFault(s))
