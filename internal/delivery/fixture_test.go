@@ -181,6 +181,8 @@ type watchedOutbox struct {
 	replacement atomic.Pointer[outbox.Store]
 	// lag delays each Sync that writes nothing.
 	lag time.Duration
+	// settleLag delays each Settle, in nanoseconds.
+	settleLag atomic.Int64
 	// afterPut, if set, runs between a Put and its answer.
 	afterPut func() error
 	*storeClock
@@ -245,6 +247,7 @@ func (o *watchedOutbox) Settle(ctx context.Context, req outbox.SettleRequest) ([
 	case o.noNotes.Load() && has(func(c outbox.Change) bool { return len(c.Note) > 0 }):
 		return nil, dlq.ErrOverflow
 	}
+	time.Sleep(time.Duration(o.settleLag.Load()))
 	o.rowsChanged.Add(int64(len(req.Changes)))
 	return o.current().Settle(ctx, req)
 }

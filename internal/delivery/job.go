@@ -13,6 +13,8 @@ type job struct {
 	// place is its index in the tenant's active jobs.
 	place int
 	began outbox.Time
+	// sinkPace and tenantPace are as its turn left them.
+	sinkPace, tenantPace pace
 	// inWindow is set while it counts as a send in flight. That lasts until its
 	// result is stored, so a crash repeats no more than the sends in flight.
 	inWindow bool
@@ -104,6 +106,7 @@ func (s *sender) start(t *tenant, r *receiver, now outbox.Time) {
 
 	s.pace.take(now, s.share.Rate)
 	t.pace.take(now, s.route.TenantRate)
+	j.sinkPace, j.tenantPace = s.pace, t.pace
 	if r.slow != nil {
 		r.slow.started(now)
 	}

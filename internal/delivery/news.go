@@ -183,7 +183,9 @@ func (s *sender) searchLanes(ctx context.Context) (bool, error) {
 		}
 		t := s.tenant(lane.Tenant, now)
 		if s.e.leases.sawPeers.Load() && t.nextDue() == never && len(t.active) == 0 && t.pace.next <= now {
-			t.pace.take(now, s.route.TenantRate) // its last holder may have sent a moment ago
+			// Its last holder may have sent a moment ago. With no bound, frequent hand-overs would starve it.
+			t.pace.take(now, s.route.TenantRate)
+			t.pace.next = min(t.pace.next, now.Add(longestHandOverWait))
 		}
 		if search.crashed.has(slice) {
 			t.careful = int32(max(carefulSends, 8*s.route.Guard.limits.Concurrency))

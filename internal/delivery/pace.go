@@ -13,6 +13,9 @@ type pace struct{ next outbox.Time }
 // paceSlack is how late a send may be without delaying those after it, which makes up for coarse timers.
 const paceSlack = 20 * time.Millisecond
 
+// longestHandOverWait bounds how long a tenant's rate delays its first send from another process.
+const longestHandOverWait = time.Minute
+
 // take counts a send at a rate, which is no limit if it is zero.
 func (p *pace) take(now outbox.Time, rate float64) {
 	if rate <= 0 {
@@ -23,6 +26,13 @@ func (p *pace) take(now outbox.Time, rate float64) {
 		p.next = now
 	}
 	p.next = min(p.next+outbox.Time(min(math.Ceil(1e6/rate), 1<<53)), 1<<53)
+}
+
+// giveBack undoes the turn that left the pace as it was then, unless another has been taken since.
+func (p *pace) giveBack(then pace, now outbox.Time) {
+	if *p == then {
+		p.next = min(p.next, now)
+	}
 }
 
 // hasten brings the next send forward to suit a higher rate.

@@ -52,3 +52,32 @@ func TestATenantsRateHoldsWhileProcessesComeAndGo(t *testing.T) {
 		}
 	})
 }
+
+func TestASlowTenantIsNotStarvedByHandOvers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{TenantRate: 1.0 / 600})
+		p := s.open()
+		p.enqueueMany("a", 100)
+		for range 6 {
+			time.Sleep(5 * time.Minute)
+			next := s.open()
+			time.Sleep(2 * time.Second)
+			_ = p.Close()
+			p = next
+		}
+		within(t, "delivered in half an hour", s.delivered(), 4, 7)
+	})
+}
+
+func TestASendThatWaitedForTheStoreDoesNotWaitBehindItsOwnTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{TenantRate: 1.0 / 60})
+		p := s.open()
+		p.enqueueMany("a", 10)
+		time.Sleep(time.Second)
+		p.kill()
+		s.open().outbox.settleLag.Store(int64(400 * time.Millisecond))
+		time.Sleep(5 * time.Minute)
+		within(t, "delivered in five minutes", s.delivered(), 6, 6)
+	})
+}

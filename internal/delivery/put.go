@@ -157,7 +157,7 @@ const sharedBatch = 100
 // share returns how many rows of a call may go into its next write.
 func (p *putter) share(rows int) int {
 	now := int64(time.Since(p.e.clock.start))
-	if rows < sharedBatch/4 {
+	if rows < sharedBatch/2 {
 		p.smallUntil.Store(now + int64(time.Second))
 	} else if now < p.smallUntil.Load() {
 		return sharedBatch

@@ -119,9 +119,11 @@ func (s *sender) paceAgain(j *job) time.Duration {
 	if now.Sub(j.began) <= turnLasts {
 		return 0
 	}
+	s.pace.giveBack(j.sinkPace, now)
+	j.tenant.pace.giveBack(j.tenantPace, now)
 	turn := max(now, s.pace.next, j.tenant.pace.next)
 	s.pace.take(now, s.share.Rate)
-	j.tenant.pace.take(now, s.route.TenantRate)
+	j.tenant.pace.take(turn, s.route.TenantRate)
 	return turn.Sub(now)
 }
 
