@@ -17,12 +17,14 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
+	"github.com/parsec/parsec/test/onethread"
 )
 
 func TestMain(m *testing.M) {
 	if path := os.Getenv(childVariable); path != "" {
 		runChild(path)
 	}
+	onethread.Use()
 	goleak.VerifyTestMain(m)
 }
 

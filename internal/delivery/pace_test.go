@@ -78,6 +78,6 @@ func TestASendThatWaitedForTheStoreDoesNotWaitBehindItsOwnTurn(t *testing.T) {
 		p.kill()
 		s.open().outbox.settleLag.Store(int64(400 * time.Millisecond))
 		time.Sleep(5 * time.Minute)
-		within(t, "delivered in five minutes", s.delivered(), 6, 6)
+		equal(t, "delivered in five minutes, of which the takeover cost ten seconds", s.delivered(), 5)
 	})
 }
