@@ -185,3 +185,22 @@ func TestProcessesThatJoinABusyRateAllSend(t *testing.T) {
 		equal(t, "delivered, processes", fmt.Sprint(s.delivered(), s.processesUsed()), "1500 7")
 	})
 }
+
+func TestACleanStopEndsARunOfCrashes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		s.set(hang)
+		p := s.open()
+		p.enqueue(sink.Message{ID: "hangs"})
+		for range 4 {
+			for _, stop := range []func(*process){(*process).kill, (*process).kill, func(p *process) { _ = p.Close() }} {
+				time.Sleep(20 * time.Second)
+				stop(p)
+				p = s.open()
+			}
+		}
+		time.Sleep(20 * time.Second)
+		equal(t, "sends", len(s.seen()), 13)
+		equal(t, "parked", len(p.parked()), 0)
+	})
+}

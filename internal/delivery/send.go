@@ -159,11 +159,12 @@ func (s *sender) send(j *job, route *Route, content *record.Content, alone bool)
 // conclude acts on the result of an attempt, and returns how its span ends.
 func (s *sender) conclude(j *job, route *Route, content *record.Content, made retrier.Attempt, err error) attempt.Reason {
 	p, now := &j.progress, s.e.Now()
+	p.Deaths = 0
 	if err != nil && s.ctx.Err() != nil {
 		s.abandon(j) // a clean stop charges no attempt
 		return attempt.Interrupted
 	}
-	p.Deaths, p.History = 0, record.AddAttempt(p.History, made)
+	p.History = record.AddAttempt(p.History, made)
 	if err == nil {
 		j.receipt = &outbox.Receipt{
 			Sink: s.name, MessageID: content.ID, Tenant: j.Tenant, AcceptedAt: j.Accepted.Time(), At: now.Time(),
