@@ -36,6 +36,7 @@ func (s *site) conclude() witness.Audit {
 		for _, name := range s.parkingSinks() {
 			s.tend(server, name, true)
 		}
+		s.replayCrashed(server, tenantsName) // a send that hangs can be in flight at one kill after another
 		return s.unsettled()
 	})
 	// Automatic replay goes on, and must deliver nothing while the stores are read.

@@ -17,6 +17,7 @@ import (
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/service"
 	"github.com/parsec/parsec/internal/work"
+	"github.com/parsec/parsec/retrier"
 	"github.com/parsec/parsec/sink"
 	"github.com/parsec/parsec/test/system/faults/witness"
 	"github.com/parsec/parsec/test/system/rig"
@@ -203,9 +204,21 @@ func (s *site) operate(flowing context.Context, server *rig.Server) {
 func (s *site) tend(server *rig.Server, sinkName string, wholeLineages bool) {
 	s.list(server, sinkName, dlq.Filter{}, 100)
 	s.discardUnwanted(server, sinkName, wholeLineages)
-	// A fault may end it early, and the next turn takes up the rest.
+	s.replay(server, sinkName, dlq.Bulk{All: true})
+}
+
+// replayCrashed has the audit check the dead letters that are blamed for crashes, and replays only those.
+func (s *site) replayCrashed(server *rig.Server, sinkName string) {
+	if crashed := (dlq.Filter{Reason: retrier.Crashed}); len(s.list(server, sinkName, crashed, 100)) > 0 {
+		s.replay(server, sinkName, dlq.Bulk{Filter: crashed})
+	}
+}
+
+// replay may be ended early by a fault, and the next turn takes up the rest.
+func (s *site) replay(server *rig.Server, sinkName string, which dlq.Bulk) {
+	which.Sink, which.Rate, which.KeepGoing = sinkName, dlq.Unlimited, true
 	began := time.Now()
-	summary, err := server.ReplayAll(s.Context(), dlq.Bulk{Sink: sinkName, All: true, Rate: dlq.Unlimited, KeepGoing: true})
+	summary, err := server.ReplayAll(s.Context(), which)
 	s.history.Replayed(sinkName, began, err)
 	s.done.add(replayName, int(summary.Delivered))
 }

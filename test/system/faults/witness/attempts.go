@@ -80,6 +80,18 @@ type parking struct {
 	seen     time.Duration
 }
 
+// crashesToPark is how many deaths the outbox must have recorded to give a message up.
+const crashesToPark = 4
+
+func (l *History) faultsIn(during span) (n int) {
+	for i := range l.faults {
+		if during.overlap(l.faults[i].lasted) >= 0 {
+			n++
+		}
+	}
+	return n
+}
+
 // checkParkings holds each dead letter's reason against what the receiver saw.
 func (l *History) checkParkings(a *Audit) {
 	for _, id := range slices.Sorted(maps.Keys(l.parked)) {
@@ -99,8 +111,10 @@ func (l *History) checkParkings(a *Audit) {
 			sound = e.first(rejected) <= p.seen && (miscounted || p.attempts <= rules.Attempts)
 		case retrier.Exhausted:
 			sound = miscounted || rules.Attempts > 0 && p.attempts == rules.Attempts && len(e.sends) >= p.attempts && e.sends[p.attempts-1].at <= p.seen
-		case retrier.Interrupted, retrier.Crashed:
+		case retrier.Interrupted:
 			sound = struck
+		case retrier.Crashed:
+			sound = struck && (rules.Route != Outbox || l.faultsIn(span{e.issued, p.seen}) >= crashesToPark)
 		}
 		if !sound {
 			a.add(Misjudged, fmt.Sprintf("parked by %s as %s after %d attempts: %s", l.clock(p.seen), p.reason, p.attempts, l.story(p.message)))

@@ -24,7 +24,16 @@ func TestOutcomes(t *testing.T) {
 		"charged an attempt too many": {func(s story) { s.fail(2); s.parked(retrier.Exhausted, 3); s.replay(1) }, witness.Misjudged},
 		"a 503 taken for terminal":    {func(s story) { s.fail(1); s.parked(retrier.Terminal, 1); s.replay(1) }, witness.Misjudged},
 		"interrupted by a fault":      {func(s story) { s.fault(1); s.parked(retrier.Interrupted, 0); s.replay(1) }, fine},
-		"interrupted by nothing":      {func(s story) { s.parked(retrier.Interrupted, 0); s.replay(1) }, witness.Misjudged},
+		"crashed in four faults": {func(s story) {
+			s.fault(1)
+			s.fault(1)
+			s.fault(1)
+			s.fault(1)
+			s.parked(retrier.Crashed, 3)
+			s.replay(1)
+		}, fine},
+		"crashed in three":       {func(s story) { s.fault(1); s.fault(1); s.fault(1); s.parked(retrier.Crashed, 3); s.replay(1) }, witness.Misjudged},
+		"interrupted by nothing": {func(s story) { s.parked(retrier.Interrupted, 0); s.replay(1) }, witness.Misjudged},
 	}.judge(t, outbox(witness.Mix{}), witness.Address{})
 
 	cases{
