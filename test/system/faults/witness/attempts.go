@@ -21,7 +21,12 @@ func (l *History) checkAttempts(a *Audit, n int) {
 	if len(e.sends) < 2 || rules.Attempts == 0 {
 		return
 	}
-	spare := rules.Stages + l.roundsLost(e)
+	// Each round that a stage does again hands the next stage another copy.
+	spare, copies, rounds := -1, 1, 1+l.roundsLost(e)
+	for range 1 + rules.Stages {
+		copies *= rounds
+		spare += copies
+	}
 	// A replay takes each lineage once.
 	deliveries, _ := e.deliveries()
 	lineages, used := max(deliveries+len(e.lineages), 1), map[span]int{}

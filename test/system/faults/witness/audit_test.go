@@ -84,6 +84,20 @@ func TestAttempts(t *testing.T) {
 		"and no more":             {func(s story) { s.fail(3); s.inMood(witness.Failing, func() { s.replay(4) }); s.replay(1) }, witness.Overtried},
 	}.judge(t, outbox(witness.Mix{}), witness.Address{})
 
+	twoStages := outbox(witness.Mix{})
+	twoStages.Stages = 1
+	inAFault := func(sends int) func(story) {
+		return func(s story) {
+			s.Record(witness.Fault{Name: "fault", Start: time.Now(), From: time.Now(), To: time.Now().Add(time.Hour)})
+			s.fail(sends - 1)
+			s.send(1)
+		}
+	}
+	cases{
+		"each stage does each copy twice": {inAFault(3 * (2 + 4)), fine},
+		"and one send more":               {inAFault(3*(2+4) + 1), witness.Overtried},
+	}.judge(t, twoStages, witness.Address{})
+
 	probed := outbox(witness.Mix{})
 	probed.Probed = true
 	cases{
