@@ -28,6 +28,10 @@ type Message struct {
 	// OrderKey, if set, has the enqueued messages that share it, and their sink
 	// and tenant, sent one at a time in the order accepted.
 	OrderKey string
+
+	// A Message is copied for each wrapper of a sink, 16 bytes at a time. This
+	// keeps its size a multiple of that: an overlapping last step stalls the processor.
+	_ [8]byte
 }
 
 // Sink delivers messages to one kind of destination.
