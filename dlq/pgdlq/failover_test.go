@@ -32,6 +32,42 @@ func TestFailover(t *testing.T) {
 	})
 }
 
+// A server that loses the end of its log gives those transactions' ids out again.
+func TestArrivalAfterLostTransactions(t *testing.T) {
+	server := testserver.OwnPostgres(t, "-c", "fsync=off", "-c", "wal_writer_delay=10s")
+	db := connect(t, server.URL)
+	useIDs := func(n int) {
+		for range n {
+			db.exec(t, "SELECT pg_current_xact_id()")
+		}
+	}
+	for name, crash := range map[string]func(){
+		"the server is replaced": server.Restart,
+		"a connection's process dies": func() {
+			var pid int
+			check(t, db.pool.QueryRow(t.Context(), "SELECT pg_backend_pid()").Scan(&pid))
+			backend, err := os.FindProcess(pid)
+			check(t, err)
+			other := connect(t, server.URL)
+			conn, err := other.pool.Acquire(t.Context())
+			check(t, err)
+			defer conn.Release()
+			check(t, backend.Kill())
+			eventually(t, "the server drops every connection", func() bool { return conn.Ping(t.Context()) != nil })
+		},
+	} {
+		b := openBox(t, open(t, db.url, db.schema(t)))
+		useIDs(10)
+		moveAll(t, b)
+		crash()
+		db.pool.Reset()
+		eventually(t, "the server is back", func() bool { return db.pool.Ping(t.Context()) == nil })
+		check(t, addTx(t, db, b, name))
+		useIDs(20)
+		wantStored(t, b, name)
+	}
+}
+
 func (db database) staleSessions(t *testing.T) {
 	own := connect(t, db.url+"&pool_max_conns=3")
 	store, err := pgdlq.New(t.Context(), own.pool, pgdlq.WithSchema(db.schema(t)))

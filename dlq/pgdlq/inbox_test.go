@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	_ "github.com/jackc/pgx/v5/stdlib"
 	"golang.org/x/sync/errgroup"
 
@@ -29,6 +30,7 @@ func TestInbox(t *testing.T) {
 	server := testserver.Postgres(t)
 	db := connect(t, server.URL)
 	t.Run("commit order", db.commitOrder)
+	t.Run("a cursor holds", db.cursorHolds)
 	t.Run("a put yields", db.putYields)
 	t.Run("many movers", db.manyMovers)
 	t.Run("SQL functions", db.sqlFunctions)
@@ -113,6 +115,22 @@ func (db database) commitOrder(t *testing.T) {
 	check(t, slow.Commit(t.Context()))
 	check(t, addTx(t, db, b, "last"))
 	wantStored(t, b, "quick", "slow", "kept savepoint", "last")
+}
+
+// A cursor that was never trusted would give right answers, and slow ones.
+func (db database) cursorHolds(t *testing.T) {
+	schema := db.schema(t)
+	openBox(t, open(t, db.url, schema))
+	conn, err := db.pool.Acquire(t.Context())
+	check(t, err)
+	defer conn.Release()
+	var seen, from pgtype.Text
+	routines := quote(schema + "_outbox")
+	check(t, conn.QueryRow(t.Context(), "SELECT _snapshot FROM "+routines+".read_arrivals(NULL, NULL, 1, 1)").Scan(&seen))
+	check(t, conn.QueryRow(t.Context(), "SELECT "+routines+".arrivals_from($1, NULL)::text", seen).Scan(&from))
+	if from.Valid {
+		t.Errorf("with nothing new, the search starts at %s", from.String)
+	}
 }
 
 func (db database) putYields(t *testing.T) {

@@ -20,8 +20,8 @@ import (
 const (
 	// maxMoveBytes ends a batch of arrivals.
 	maxMoveBytes = 4 << 20
-	// cursorLife is how long a cursor is trusted. A server that lost commits in a
-	// failover uses their transaction ids again, which a cursor would pass over.
+	// cursorLife is how long a cursor is trusted. Arrivals that are restored from
+	// a dump keep their transaction ids, which a cursor would pass over.
 	cursorLife = time.Minute
 )
 
@@ -118,7 +118,7 @@ func (o *outboxStore) MoveArrivals(ctx context.Context, req outbox.MoveRequest) 
 		{pgtype.Int8OID, maxMoveBytes},
 	}
 	var page arrivalPage
-	if err := o.callFunction(ctx, "read arrivals", "read_arrivals($1::pg_snapshot,$2,$3,$4)", args, page.read); err != nil {
+	if err := o.callFunction(ctx, "read arrivals", "read_arrivals($1,$2,$3,$4)", args, page.read); err != nil {
 		return false, err
 	}
 	cursor.snapshot, cursor.from = page.snapshot, page.next

@@ -40,7 +40,7 @@ func (o *outboxStore) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.
 	if len(req.Writes) > 0 {
 		defer o.wantTidy()
 	}
-	const call = "sync_entries($1,$2,$3,$4,$5,$6,$7,$8::pg_snapshot,$9,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL)"
+	const call = "sync_entries($1,$2,$3,$4,$5,$6,$7,$8,$9,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL)"
 	_, err = o.callProcedure(ctx, "read or write shared entries", call, args, &result.Arrivals, &result.Written, &result.Now,
 		&names, &values, &versions, &ttls, &result.Version, &lanes, &timed, &cursor, &result.Missed, &result.More)
 	if err != nil {

@@ -45,7 +45,7 @@ func (o *outboxStore) put(ctx context.Context, req outbox.PutRequest, arrivals [
 		outcomes pgtype.FlatArray[int16]
 	)
 	defer o.wantTidy()
-	const call = "put_rows($1,$2,$3,$4,$5::pg_snapshot,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19,$20,$21,$22,$23,NULL,NULL)"
+	const call = "put_rows($1,$2,$3,$4,$5,$6,$7,$8,$9,$10,$11,$12,$13,$14,$15,$16,$17,$18,$19,$20,$21,$22,$23,NULL,NULL)"
 	if _, err := o.callProcedure(ctx, "add messages", call, args, &firstSeq, &outcomes); err != nil {
 		return nil, err
 	}

@@ -126,15 +126,27 @@ BEGIN
 END
 $$;
 
--- arrivals_from returns an id below which every committed arrival has been moved, or NULL if all have.
---   _seen, _from    every arrival that the snapshot _seen could see, and whose id is below _from, has been moved
-CREATE OR REPLACE FUNCTION @schema@.arrivals_from(_seen pg_snapshot, _from bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-DECLARE
-  _now pg_snapshot := pg_current_snapshot();
+-- connected_at is a time at which this connection was open: that at which it planned the caller.
+CREATE OR REPLACE FUNCTION @schema@.connected_at(OUT _at bigint) LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-  IF (pg_snapshot_xmax(_seen) <= pg_snapshot_xmax(_now)) IS NOT TRUE THEN
+  _at := @schema@.micros(clock_timestamp());
+END
+$$;
+
+-- arrivals_from returns an id below which every committed arrival has been moved, or NULL if all have.
+--   _seen           "<snapshot> <when its server started> <when it was taken>"
+--   _from           every arrival that the snapshot could see, and whose id is below this, has been moved
+CREATE OR REPLACE FUNCTION @schema@.arrivals_from(_seen text, _from bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+DECLARE
+  _then pg_snapshot := split_part(_seen, ' ', 1);
+  _now  pg_snapshot := pg_current_snapshot();
+BEGIN
+  -- A crash or a failover can undo what a snapshot saw, and give its transactions' ids out again.
+  -- Either ends every connection, so a snapshot holds for one that was open when it was taken.
+  IF (split_part(_seen, ' ', 2)::bigint = @schema@.micros(pg_postmaster_start_time())
+      AND split_part(_seen, ' ', 3)::bigint >= @schema@.connected_at()) IS NOT TRUE THEN
     RETURN 0;
-  ELSIF _seen::text = _now::text THEN -- no transaction has ended since
+  ELSIF _then::text = _now::text THEN -- no transaction has ended since
     RETURN _from;
   END IF;
   PERFORM @schema@.pin_plans();
@@ -142,13 +154,13 @@ BEGIN
   -- transaction that has ended since, and not behind all the rows that have gone.
   RETURN (SELECT least(_from, min(id))
           FROM (SELECT (SELECT min(id) FROM (SELECT id FROM @schema@.arrivals WHERE xid >= x AND xid <= x ORDER BY xid) own) AS id
-                FROM pg_snapshot_xip(_seen) x WHERE pg_visible_in_snapshot(x, _now)
+                FROM pg_snapshot_xip(_then) x WHERE pg_visible_in_snapshot(x, _now)
                 UNION ALL
-                (SELECT id FROM @schema@.arrivals WHERE xid >= pg_snapshot_xmax(_seen) AND xid < pg_snapshot_xmax(_now) ORDER BY xid)) ended);
+                (SELECT id FROM @schema@.arrivals WHERE xid >= pg_snapshot_xmax(_then) AND xid < pg_snapshot_xmax(_now) ORDER BY xid)) ended);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION @schema@.has_arrivals(_seen pg_snapshot, _from bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION @schema@.has_arrivals(_seen text, _from bigint) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
 BEGIN
   _from := @schema@.arrivals_from(_seen, _from);
   IF _from IS NULL THEN
@@ -161,15 +173,15 @@ $$;
 -- read_arrivals returns the oldest arrivals, and then a row with only the last three columns.
 --   _seen, _from    see arrivals_from
 -- The last row has
---   _snapshot       the snapshot of this call
+--   _snapshot       the next _seen
 --   _first, _next   the lowest id that was looked at, and the first that was left for another call, or NULL
-CREATE OR REPLACE FUNCTION @schema@.read_arrivals(_seen pg_snapshot, _from bigint, _limit integer, _max_bytes bigint)
+CREATE OR REPLACE FUNCTION @schema@.read_arrivals(_seen text, _from bigint, _limit integer, _max_bytes bigint)
 RETURNS TABLE (_id bigint, _accepted bigint, _send_at bigint, _sink text, _data bytea, _message_id text, _tenant text,
                _order_key text, _subject text, _recipient text, _headers text, _snapshot text, _first bigint, _next bigint)
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
-  _snapshot := pg_current_snapshot();
   _from := @schema@.arrivals_from(_seen, _from);
+  _snapshot := concat_ws(' ', pg_current_snapshot(), @schema@.micros(pg_postmaster_start_time()), @schema@.micros(clock_timestamp()));
   IF _from IS NULL THEN
     RETURN NEXT;
     RETURN;

@@ -111,7 +111,7 @@ $$;
 --   _outcomes                             for each row, -1 (stored, first of its key), 0 (stored), 1 (duplicate), 2 (sink full),
 --                                         3 (tenant full) or 4 (an arrival waits)
 CREATE OR REPLACE PROCEDURE @schema@.put_rows(
-  _writer text, _n bigint, _arrivals bigint[], _yield boolean, _seen pg_snapshot, _from bigint,
+  _writer text, _n bigint, _arrivals bigint[], _yield boolean, _seen text, _from bigint,
   _now bigint, _sink_room bigint, _crowded bigint, _tenant_room bigint,
   _sinks text[], _sink_of integer[], _lane bytea[], _order_key bytea[], _rank smallint[], _id_hash bigint[],
   _accepted bigint[], _due bigint[], _data bytea[], _note bytea[], _unique uuid[], _until bigint[], _force boolean[],

@@ -54,7 +54,7 @@ $$;
 --   _lanes, _timed       the notices, unless _missed
 CREATE OR REPLACE PROCEDURE @schema@.sync_entries(
   _name bytea[], _value bytea[], _expected bigint[], _ttl bigint[], _since bigint, _cursor bigint, _writer text,
-  _seen pg_snapshot, _from bigint, OUT _arrivals boolean,
+  _seen text, _from bigint, OUT _arrivals boolean,
   OUT _written bigint[], OUT _now timestamptz, OUT _names bytea[], OUT _values bytea[], OUT _versions bigint[], OUT _ttls bigint[],
   OUT _version bigint, OUT _lanes bytea[], OUT _timed boolean[], OUT _next_cursor bigint, OUT _missed boolean, OUT _more boolean)
 LANGUAGE plpgsql AS $$
