@@ -40,7 +40,7 @@ type Store interface {
 	// can never take one of them, it writes none and returns dlq.ErrInvalidArgument.
 	Put(context.Context, PutRequest) ([]PutResult, error)
 
-	// Read returns rows that may be sent, from one sink's lanes. It writes nothing.
+	// Read returns rows that may be sent, from one sink's lanes. It changes nothing.
 	Read(context.Context, ReadRequest) ([]RangeResult, error)
 
 	// Settle changes or removes rows of one sink, and returns a result for each

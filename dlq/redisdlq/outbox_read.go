@@ -9,13 +9,19 @@ import (
 	"github.com/parsec/parsec/outbox"
 )
 
-// Read implements [outbox.Store].
+// Read implements [outbox.Store]. It waits for replicas as a write does. Otherwise a
+// failover could take away a row that was sent, and its unique id, while its
+// sender is told to try again.
 func (o *outboxStore) Read(ctx context.Context, req outbox.ReadRequest) ([]outbox.RangeResult, error) {
-	line := append(o.scripts.read.head(o.keys, 2+3*len(req.Ranges)), int64(req.Now), req.MaxBytes)
+	script, run := o.scripts.read, o.read
+	if o.conn.replicas.MayWait() {
+		script, run = o.scripts.readAndWait, o.write
+	}
+	line := append(script.head(o.keys, 2+3*len(req.Ranges)), int64(req.Now), req.MaxBytes)
 	for i := range req.Ranges {
 		line = appendRange(line, req.Sink, &req.Ranges[i])
 	}
-	reply, err := o.read(ctx, o.scripts.read.callWith(ctx, line))
+	reply, err := run(ctx, script.callWith(ctx, line))
 	if err != nil {
 		return nil, o.failed(ctx, fmt.Sprintf("reading messages of sink %q in the outbox", req.Sink), err)
 	}

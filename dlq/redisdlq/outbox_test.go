@@ -245,7 +245,7 @@ func TestOutboxSurvivesFailover(t *testing.T) {
 			o := openOutbox(t, group.URL+"?wait_timeout=20s&read_timeout=30s")
 			fill(t, o)
 
-			// With no wait_replicas, a stalled replica holds up every kind of write.
+			// With no wait_replicas, a stalled replica holds up every kind of write, and the sending of a row that it lacks.
 			url := group.URL + "?wait_timeout=20ms"
 			check(t, writeEach(t, group.URL+"?wait_timeout=20s&read_timeout=30s")[0])
 			var replicas []redis.UniversalClient
@@ -281,14 +281,15 @@ func TestOutboxSurvivesFailover(t *testing.T) {
 	}
 }
 
-// writeEach opens a store and its outbox, and returns the error of each kind of write.
+// writeEach opens a store and its outbox, and returns the error of each kind of write, and then of a Read.
 func writeEach(t *testing.T, url string) []error {
 	s, o, ctx := open(t, url), openOutbox(t, url), t.Context()
 	_, errAdd := s.Add(ctx, request(1, 1))
 	_, errPut := o.Put(ctx, newPut(outbox.Row{}))
 	_, errSettle := o.Settle(ctx, removal())
 	_, errSync := o.Sync(ctx, entry("pause", 0))
-	return []error{errAdd, errPut, errSettle, errSync}
+	_, errRead := o.Read(ctx, outbox.ReadRequest{Sink: sinkName, MaxBytes: plenty, Ranges: []outbox.Range{{Limit: 9, MaxBytes: plenty}}})
+	return []error{errAdd, errPut, errSettle, errSync, errRead}
 }
 
 // The first run removes the row, so a second would say that it was not found.

@@ -74,7 +74,7 @@ func newScripts() scripts {
 }
 
 type outboxScripts struct {
-	check, rebuild, put, putAlways, settle, settleAlways, sync, read, scan, lanes, history, addUniques, readUniques, stat *script
+	check, rebuild, put, putAlways, settle, settleAlways, sync, read, readAndWait, scan, lanes, history, addUniques, readUniques, stat *script
 }
 
 func newOutboxScripts() outboxScripts {
@@ -92,6 +92,7 @@ func newOutboxScripts() outboxScripts {
 		settleAlways: build(writesAlways + settle),
 		sync:         build(writesAlways + checked + join("outbox/sweep outbox/sync")),
 		read:         build(reads + rows + join("outbox/read")),
+		readAndWait:  build(writesAlways + rows + join("outbox/touch outbox/read")),
 		scan:         build(reads + rows + join("outbox/scan")),
 		lanes:        build(reads + rows + join("outbox/lanes")),
 		addUniques:   build(writes + checked + join("outbox/uniques_add")),

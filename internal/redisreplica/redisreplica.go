@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -36,6 +37,8 @@ type Policy struct {
 // Writer sends writes under one Policy. It is safe for concurrent use.
 type Writer struct {
 	policy Policy
+	// sawReplicas is set once any master has had one.
+	sawReplicas atomic.Bool
 
 	mu     sync.Mutex
 	counts map[string]count // by the master's address
@@ -50,6 +53,11 @@ type count struct {
 // NewWriter returns a Writer.
 func NewWriter(policy Policy) *Writer {
 	return &Writer{policy: policy, counts: map[string]count{}}
+}
+
+// MayWait reports whether writes have had replicas to wait for.
+func (w *Writer) MayWait() bool {
+	return w.policy.Fixed && w.policy.Count > 0 || w.sawReplicas.Load()
 }
 
 // Write sends write and the commands beside it, and waits for replicas, in one
@@ -133,6 +141,9 @@ func (w *Writer) learn(addr string, info *redis.StringCmd) (replication, error) 
 	state := parseReplication(info.Val())
 	if state.demoted {
 		return replication{}, errors.New("the server has become a replica")
+	}
+	if len(state.replicas) > 0 {
+		w.sawReplicas.Store(true)
 	}
 	w.remember(addr, count{len(state.replicas), time.Now().Add(lifetime)})
 	return state, nil
