@@ -281,6 +281,23 @@ func TestOutboxSurvivesFailover(t *testing.T) {
 	}
 }
 
+// In a failover that an operator asks for, the old master goes on taking writes until its clients hear of it.
+func TestOutboxSurvivesPlannedFailover(t *testing.T) {
+	t.Parallel()
+	group, ctx := testserver.RedisSentinel(t), t.Context()
+	o, promoted := openOutbox(t, group.URL), connect(t, group.Nodes[1].URL)
+	put(t, o, newPut(outbox.Row{}))
+	check(t, connect(t, "redis://"+group.Addrs[0]).Do(ctx, "sentinel", "failover", group.MasterName).Err())
+	for accepted, moved := int64(1), false; !moved; accepted++ {
+		req := newPut(outbox.Row{})
+		eventually(t, func() error { _, err := o.Put(ctx, req); return err })
+		if has := promoted.HLen(ctx, outboxKey+"bodies").Val(); has <= accepted {
+			t.Fatalf("the promoted replica has %d of %d accepted messages", has, accepted+1)
+		}
+		moved = strings.Contains(promoted.Info(ctx, "commandstats").Val(), "cmdstat_eval") // a replica is sent only a script's effects
+	}
+}
+
 // writeEach opens a store and its outbox, and returns the error of each kind of write, and then of a Read.
 func writeEach(t *testing.T, url string) []error {
 	s, o, ctx := open(t, url), openOutbox(t, url), t.Context()

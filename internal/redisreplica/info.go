@@ -34,6 +34,7 @@ func InfoRefused(err error) bool {
 // replication is how far a master and its connected replicas have got.
 type replication struct {
 	demoted  bool
+	doubted  bool   // a replica has just left, and may be the master by now
 	id       string // offsets compare only under one id
 	offset   int64
 	replicas []int64

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,6 +19,9 @@ const (
 	firstWait = 100 * time.Millisecond
 	// refusalLifetime is how long a master that refused INFO is not asked again.
 	refusalLifetime = time.Minute
+	// doubtLifetime is how long a master confirms nothing after a replica has left it. The
+	// replica may have been promoted, and a Sentinel takes a second or two to tell its clients.
+	doubtLifetime = 5 * time.Second
 )
 
 // Policy says which replicas must confirm a write.
@@ -37,11 +39,17 @@ type Policy struct {
 // Writer sends writes under one Policy. It is safe for concurrent use.
 type Writer struct {
 	policy Policy
-	// sawReplicas is set once any master has had one.
-	sawReplicas atomic.Bool
 
 	mu     sync.Mutex
 	counts map[string]count // by the master's address
+	// peaks has each master that has had replicas, by its replication id.
+	peaks map[string]peak
+}
+
+// peak is the most replicas that a master has lately had.
+type peak struct {
+	replicas int
+	expires  time.Time // zero while it still has them
 }
 
 // count is how many replicas a master had when it was last asked.
@@ -52,16 +60,18 @@ type count struct {
 
 // NewWriter returns a Writer.
 func NewWriter(policy Policy) *Writer {
-	return &Writer{policy: policy, counts: map[string]count{}}
+	return &Writer{policy: policy, counts: map[string]count{}, peaks: map[string]peak{}}
 }
 
 // MayWait reports whether writes have had replicas to wait for.
 func (w *Writer) MayWait() bool {
-	return w.policy.Fixed && w.policy.Count > 0 || w.sawReplicas.Load()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.policy.Fixed && w.policy.Count > 0 || len(w.peaks) > 0
 }
 
 // Write sends write and the commands beside it, and waits for replicas, in one
-// round trip unless one is slow, or new since the last write. It returns
+// round trip unless one is slow, or has come or gone since the last write. It returns
 // the error of write, or else says that too few replicas confirmed it; the write
 // is then on the master. The commands beside it keep their own errors.
 //
@@ -96,7 +106,7 @@ func (w *Writer) Write(ctx context.Context, master *redis.Client, write redis.Cm
 	if err != nil {
 		return waitFailed(err)
 	}
-	if confirmed >= len(state.replicas) {
+	if confirmed >= len(state.replicas) && !state.doubted {
 		return nil
 	}
 	return w.awaitOffset(ctx, master, state, began.Add(w.policy.Timeout))
@@ -142,11 +152,28 @@ func (w *Writer) learn(addr string, info *redis.StringCmd) (replication, error) 
 	if state.demoted {
 		return replication{}, errors.New("the server has become a replica")
 	}
-	if len(state.replicas) > 0 {
-		w.sawReplicas.Store(true)
+	if state.doubted = w.hasJustLostReplica(state); state.doubted {
+		lifetime = -time.Second
 	}
 	w.remember(addr, count{len(state.replicas), time.Now().Add(lifetime)})
 	return state, nil
+}
+
+func (w *Writer) hasJustLostReplica(state replication) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	known, had := w.peaks[state.id]
+	now, has := time.Now(), len(state.replicas)
+	switch {
+	case has < known.replicas && known.expires.IsZero():
+		w.peaks[state.id] = peak{known.replicas, now.Add(doubtLifetime)}
+		return true
+	case has < known.replicas && now.Before(known.expires):
+		return true
+	case had || has > 0:
+		w.peaks[state.id] = peak{replicas: has}
+	}
+	return false
 }
 
 // awaitOffset waits for the replicas that a write's own WAIT did not count. The
@@ -155,10 +182,10 @@ func (w *Writer) learn(addr string, info *redis.StringCmd) (replication, error) 
 func (w *Writer) awaitOffset(ctx context.Context, master *redis.Client, written replication, deadline time.Time) error {
 	for state := written; ; {
 		confirmed := state.reached(written.offset)
-		if confirmed == len(state.replicas) {
+		if confirmed == len(state.replicas) && !state.doubted {
 			return nil
 		}
-		if time.Now().After(deadline) {
+		if confirmed < len(state.replicas) && time.Now().After(deadline) {
 			return tooFew(confirmed, len(state.replicas), w.policy.Timeout)
 		}
 		// A WAIT that cannot succeed makes the replicas report their offsets, and pauses this loop.
