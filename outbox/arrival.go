@@ -28,7 +28,7 @@ type Inbox interface {
 
 // MoveRequest is the argument of Inbox.MoveArrivals.
 type MoveRequest struct {
-	// Rows returns one row for each arrival, with Force set. It is given up to
+	// Rows returns one row for each arrival, with its Accepted and with Force set. It is given up to
 	// MaxBatch arrivals and a few MiB, or one larger arrival, and never none.
 	Rows func([]Arrival) []NewRow
 	// Now is as in a PutRequest.

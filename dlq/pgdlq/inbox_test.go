@@ -31,6 +31,7 @@ func TestInbox(t *testing.T) {
 	db := connect(t, server.URL)
 	t.Run("commit order", db.commitOrder)
 	t.Run("a cursor holds", db.cursorHolds)
+	t.Run("an id is used again", db.idUsedAgain)
 	t.Run("a put yields", db.putYields)
 	t.Run("many movers", db.manyMovers)
 	t.Run("SQL functions", db.sqlFunctions)
@@ -50,14 +51,16 @@ func addTx(tb testing.TB, db database, b *box, data string) error {
 	})
 }
 
+func rowsOf(arrivals []outbox.Arrival) []outbox.NewRow {
+	return messages(len(arrivals), func(i int) outbox.NewRow {
+		a := arrivals[i]
+		return outbox.NewRow{Force: true, Row: outbox.Row{Lane: outbox.Lane{Sink: a.Sink}, Data: a.Data, Accepted: a.Accepted, Due: a.SendAt}}
+	})
+}
+
 // move makes a row of each arrival that has committed.
 func move(tb testing.TB, b *box, maxBodyBytes int) error {
-	req := outbox.MoveRequest{MaxBodyBytes: maxBodyBytes, Rows: func(arrivals []outbox.Arrival) []outbox.NewRow {
-		return messages(len(arrivals), func(i int) outbox.NewRow {
-			a := arrivals[i]
-			return outbox.NewRow{Force: true, Row: outbox.Row{Lane: outbox.Lane{Sink: a.Sink}, Data: a.Data, Accepted: a.Accepted, Due: a.SendAt}}
-		})
-	}}
+	req := outbox.MoveRequest{MaxBodyBytes: maxBodyBytes, Rows: rowsOf}
 	for {
 		if more, err := b.Store.(outbox.Inbox).MoveArrivals(tb.Context(), req); !more {
 			return err
@@ -133,6 +136,19 @@ func (db database) cursorHolds(t *testing.T) {
 	}
 }
 
+// A failover during a move can give the id of an arrival that it lost to another.
+func (db database) idUsedAgain(t *testing.T) {
+	schema := db.schema(t)
+	b := openBox(t, open(t, db.url, schema))
+	check(t, addTx(t, db, b, "lost"))
+	_, err := b.Store.(outbox.Inbox).MoveArrivals(t.Context(), outbox.MoveRequest{Rows: func(arrivals []outbox.Arrival) []outbox.NewRow {
+		db.exec(t, "UPDATE "+quote(schema+"_outbox", "arrivals")+" SET data = 'accepted', accepted = 2")
+		return rowsOf(arrivals)
+	}})
+	check(t, err)
+	wantStored(t, b, "accepted")
+}
+
 func (db database) putYields(t *testing.T) {
 	b := openBox(t, open(t, db.url, db.schema(t)))
 	request := func(data string) outbox.PutRequest {
@@ -153,17 +169,19 @@ func (db database) putYields(t *testing.T) {
 	check(t, err)
 	check(t, b.Store.(pgdlq.TxOutbox).AddTx(t.Context(), slow, arrival("slow")))
 	moveAll(t, b)
-	wantNews := func(want bool) {
-		t.Helper()
+	mayWait := func() bool {
 		news, err := b.Sync(t.Context(), outbox.SyncRequest{Watch: true})
-		if check(t, err); news.Arrivals != want {
-			t.Errorf("Sync says that arrivals wait: %v", news.Arrivals)
-		}
+		check(t, err)
+		return news.Arrivals
 	}
 	want(request("first"), outbox.Stored)
-	wantNews(false)
-	check(t, slow.Commit(t.Context()))
-	wantNews(true)
+	eventually(t, "Sync says that no arrivals wait", func() bool { // a new connection first asks for a move
+		moveAll(t, b)
+		return !mayWait()
+	})
+	if check(t, slow.Commit(t.Context())); !mayWait() {
+		t.Error("Sync says that no arrivals wait")
+	}
 	deferred := request("deferred")
 	want(deferred, outbox.Deferred)
 	moveAll(t, b)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -124,8 +125,8 @@ func (o *outboxStore) MoveArrivals(ctx context.Context, req outbox.MoveRequest) 
 	cursor.snapshot, cursor.from = page.snapshot, page.next
 	if len(page.ids) > 0 {
 		rows := req.Rows(page.arrivals)
-		if len(rows) != len(page.ids) {
-			return false, errcode.InvalidArgument.Errorf("%d rows were made of %d arrivals", len(rows), len(page.ids))
+		if !slices.EqualFunc(rows, page.arrivals, func(r outbox.NewRow, a outbox.Arrival) bool { return r.Accepted == a.Accepted }) {
+			return false, errcode.InvalidArgument.Errorf("the %d rows made of %d arrivals do not have their times of acceptance", len(rows), len(page.ids))
 		}
 		results, err := o.put(ctx, outbox.PutRequest{Rows: rows, Now: req.Now}, page.ids)
 		if err != nil {

@@ -133,18 +133,25 @@ BEGIN
 END
 $$;
 
+-- still_holds says whether to trust a snapshot. A crash or a failover can undo what it saw, and give its
+-- transactions' ids out again. Either ends every connection, so it holds for one that was open when it was taken.
+--   _seen           "<snapshot> <when its server started> <when it was taken>", or NULL
+CREATE OR REPLACE FUNCTION @schema@.still_holds(_seen text) RETURNS boolean LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RETURN (split_part(_seen, ' ', 2)::bigint = @schema@.micros(pg_postmaster_start_time())
+          AND split_part(_seen, ' ', 3)::bigint >= @schema@.connected_at()
+          AND pg_snapshot_xmax(split_part(_seen, ' ', 1)::pg_snapshot) <= pg_snapshot_xmax(pg_current_snapshot())) IS TRUE;
+END
+$$;
+
 -- arrivals_from returns an id below which every committed arrival has been moved, or NULL if all have.
---   _seen           "<snapshot> <when its server started> <when it was taken>"
---   _from           every arrival that the snapshot could see, and whose id is below this, has been moved
+--   _seen, _from    every arrival that the snapshot in _seen could see, and whose id is below _from, has been moved
 CREATE OR REPLACE FUNCTION @schema@.arrivals_from(_seen text, _from bigint) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 DECLARE
   _then pg_snapshot := split_part(_seen, ' ', 1);
   _now  pg_snapshot := pg_current_snapshot();
 BEGIN
-  -- A crash or a failover can undo what a snapshot saw, and give its transactions' ids out again.
-  -- Either ends every connection, so a snapshot holds for one that was open when it was taken.
-  IF (split_part(_seen, ' ', 2)::bigint = @schema@.micros(pg_postmaster_start_time())
-      AND split_part(_seen, ' ', 3)::bigint >= @schema@.connected_at()) IS NOT TRUE THEN
+  IF NOT @schema@.still_holds(_seen) THEN
     RETURN 0;
   ELSIF _then::text = _now::text THEN -- no transaction has ended since
     RETURN _from;
@@ -181,7 +188,9 @@ RETURNS TABLE (_id bigint, _accepted bigint, _send_at bigint, _sink text, _data 
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
   _from := @schema@.arrivals_from(_seen, _from);
-  _snapshot := concat_ws(' ', pg_current_snapshot(), @schema@.micros(pg_postmaster_start_time()), @schema@.micros(clock_timestamp()));
+  IF NOT pg_is_in_recovery() THEN -- a standby's snapshots list no running transactions
+    _snapshot := concat_ws(' ', pg_current_snapshot(), @schema@.micros(pg_postmaster_start_time()), @schema@.micros(clock_timestamp()));
+  END IF;
   IF _from IS NULL THEN
     RETURN NEXT;
     RETURN;

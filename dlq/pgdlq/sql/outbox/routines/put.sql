@@ -132,7 +132,8 @@ BEGIN
 
   <<work>> BEGIN
     IF _writer IS NULL THEN
-      IF (SELECT count(*) FROM @schema@.arrivals WHERE id = ANY (_arrivals)) < _size THEN
+      -- After a failover, an id alone could be another arrival's.
+      IF ARRAY(SELECT accepted FROM @schema@.arrivals WHERE id = ANY (_arrivals) ORDER BY id) <> _accepted THEN
         RETURN;
       END IF;
       DELETE FROM @schema@.arrivals WHERE id = ANY (_arrivals);

@@ -48,7 +48,7 @@ $$;
 --   _writer              whose puts need no notices
 --   _seen, _from         see arrivals_from
 -- Returns
---   _arrivals            whether any waits; true if _seen is NULL
+--   _arrivals            whether any waits; true if _seen does not hold
 --   _written             for each write, its new version, or 0 if it was refused
 --   _names ... _ttls     the entries, and in _version the next _since
 --   _lanes, _timed       the notices, unless _missed
@@ -91,7 +91,7 @@ BEGIN
 
   SELECT * INTO _now, _names, _values, _versions, _ttls, _version, _lanes, _timed, _next_cursor, _missed, _more
   FROM @schema@.read_changes(_since, _cursor, _writer);
-  _arrivals := _seen IS NULL OR @schema@.has_arrivals(_seen, _from);
+  _arrivals := NOT @schema@.still_holds(_seen) OR @schema@.has_arrivals(_seen, _from);
   IF _name <> '{}' THEN
     COMMIT;
     PERFORM @schema@.check_commit(_began);
