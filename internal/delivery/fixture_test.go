@@ -181,8 +181,8 @@ type watchedOutbox struct {
 	replacement atomic.Pointer[outbox.Store]
 	// lag delays each Sync that writes nothing.
 	lag time.Duration
-	// settleLag delays each Settle, in nanoseconds.
-	settleLag atomic.Int64
+	// settleLag delays each Settle, and readLag the answer to the next Read, in nanoseconds.
+	settleLag, readLag atomic.Int64
 	// afterPut, if set, runs between a Put and its answer.
 	afterPut func() error
 	*storeClock
@@ -233,6 +233,7 @@ func (o *watchedOutbox) Read(ctx context.Context, req outbox.ReadRequest) ([]out
 		return nil, errDown
 	}
 	results, err := o.current().Read(ctx, req)
+	work.Sleep(ctx, time.Duration(o.readLag.Swap(0)))
 	for _, r := range results {
 		o.rowsRead.Add(int64(len(r.Rows)))
 	}

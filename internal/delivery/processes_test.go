@@ -59,6 +59,25 @@ func TestARateHoldsAcrossProcesses(t *testing.T) {
 	}
 }
 
+func TestASlowReadOutlastsAnotherProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		slow := s.open()
+		for range 64 {
+			slow.enqueue(sink.Message{}, parsec.After(2*time.Second))
+		}
+		time.Sleep(time.Second)
+		slow.outbox.readLag.Store(int64(6 * time.Second))
+		time.Sleep(2 * time.Second)
+		other := s.open()
+		time.Sleep(2 * time.Second)
+		equal(t, "Close", other.Close(), nil)
+		time.Sleep(20 * time.Second)
+		equal(t, "processes that sent", s.processesUsed(), 2)
+		equal(t, "deliveries", s.delivered(), 64)
+	})
+}
+
 func TestConcurrencyHoldsAcrossProcesses(t *testing.T) {
 	for _, limit := range []int{1, 2, 3, 10} {
 		synctest.Test(t, func(t *testing.T) {

@@ -100,6 +100,7 @@ func (s *sender) owns(t *tenant, part uint8) bool { return s.share.Slices.has(t.
 // forgetUnowned lets go of what a tenant has in slices that are now another process's.
 func (s *sender) forgetUnowned(t *tenant) {
 	s.dropReady(t)
+	t.outdated = t.reading // the slices may be back before the read is
 	for i := range t.queues {
 		if !s.owns(t, partOf(i)) {
 			t.queues[i] = queue{next: never}
