@@ -17,7 +17,7 @@ func (o *outboxStore) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.
 }
 
 // put adds rows, in place of arrivals if there are any. It returns no results,
-// and adds nothing, if another caller has moved one of those.
+// and adds nothing, if one of those is no longer there.
 func (o *outboxStore) put(ctx context.Context, req outbox.PutRequest, arrivals []int64) ([]outbox.PutResult, error) {
 	rows, err := rowArgs(req.Rows)
 	if err != nil {

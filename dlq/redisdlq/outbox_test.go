@@ -287,11 +287,14 @@ func TestOutboxSurvivesPlannedFailover(t *testing.T) {
 	group, ctx := testserver.RedisSentinel(t), t.Context()
 	o, promoted := openOutbox(t, group.URL), connect(t, group.Nodes[1].URL)
 	put(t, o, newPut(outbox.Row{}))
-	check(t, connect(t, "redis://"+group.Addrs[0]).Do(ctx, "sentinel", "failover", group.MasterName).Err())
+	sentinel := connect(t, "redis://"+group.Addrs[0])
+	eventually(t, func() error { return sentinel.Do(ctx, "sentinel", "failover", group.MasterName).Err() })
 	for accepted, moved := int64(1), false; !moved; accepted++ {
 		req := newPut(outbox.Row{})
 		eventually(t, func() error { _, err := o.Put(ctx, req); return err })
-		if has := promoted.HLen(ctx, outboxKey+"bodies").Val(); has <= accepted {
+		var has int64
+		eventually(t, func() (err error) { has, err = promoted.HLen(ctx, outboxKey+"bodies").Result(); return err })
+		if has <= accepted {
 			t.Fatalf("the promoted replica has %d of %d accepted messages", has, accepted+1)
 		}
 		moved = strings.Contains(promoted.Info(ctx, "commandstats").Val(), "cmdstat_eval") // a replica is sent only a script's effects

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/parsec/parsec/internal/work"
 )
 
 const (
@@ -19,9 +21,6 @@ const (
 	firstWait = 100 * time.Millisecond
 	// refusalLifetime is how long a master that refused INFO is not asked again.
 	refusalLifetime = time.Minute
-	// doubtLifetime is how long a master confirms nothing after a replica has left it. The
-	// replica may have been promoted, and a Sentinel takes a second or two to tell its clients.
-	doubtLifetime = 5 * time.Second
 )
 
 // Policy says which replicas must confirm a write.
@@ -32,7 +31,7 @@ type Policy struct {
 	Count int
 	Fixed bool
 	// Timeout is how long they have, at least a millisecond. If Fixed is set, it
-	// must be below the client's read timeout.
+	// must be below the client's read timeout. Otherwise a write also waits out a [doubt].
 	Timeout time.Duration
 }
 
@@ -42,14 +41,8 @@ type Writer struct {
 
 	mu     sync.Mutex
 	counts map[string]count // by the master's address
-	// peaks has each master that has had replicas, by its replication id.
-	peaks map[string]peak
-}
-
-// peak is the most replicas that a master has lately had.
-type peak struct {
-	replicas int
-	expires  time.Time // zero while it still has them
+	// doubts has each master that has had replicas, by its replication id.
+	doubts map[string]doubt
 }
 
 // count is how many replicas a master had when it was last asked.
@@ -60,14 +53,14 @@ type count struct {
 
 // NewWriter returns a Writer.
 func NewWriter(policy Policy) *Writer {
-	return &Writer{policy: policy, counts: map[string]count{}, peaks: map[string]peak{}}
+	return &Writer{policy: policy, counts: map[string]count{}, doubts: map[string]doubt{}}
 }
 
 // MayWait reports whether writes have had replicas to wait for.
 func (w *Writer) MayWait() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.policy.Fixed && w.policy.Count > 0 || len(w.peaks) > 0
+	return w.policy.Fixed && w.policy.Count > 0 || len(w.doubts) > 0
 }
 
 // Write sends write and the commands beside it, and waits for replicas, in one
@@ -152,28 +145,24 @@ func (w *Writer) learn(addr string, info *redis.StringCmd) (replication, error) 
 	if state.demoted {
 		return replication{}, errors.New("the server has become a replica")
 	}
-	if state.doubted = w.hasJustLostReplica(state); state.doubted {
+	if state.doubted = w.inDoubt(state); state.doubted {
 		lifetime = -time.Second
 	}
 	w.remember(addr, count{len(state.replicas), time.Now().Add(lifetime)})
 	return state, nil
 }
 
-func (w *Writer) hasJustLostReplica(state replication) bool {
+func (w *Writer) inDoubt(state replication) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	known, had := w.peaks[state.id]
-	now, has := time.Now(), len(state.replicas)
-	switch {
-	case has < known.replicas && known.expires.IsZero():
-		w.peaks[state.id] = peak{known.replicas, now.Add(doubtLifetime)}
-		return true
-	case has < known.replicas && now.Before(known.expires):
-		return true
-	case had || has > 0:
-		w.peaks[state.id] = peak{replicas: has}
+	d, known := w.doubts[state.id]
+	if !known && len(state.replicas) == 0 {
+		return false
 	}
-	return false
+	now := time.Now()
+	d = d.after(len(state.replicas), now)
+	w.doubts[state.id] = d
+	return now.Before(d.until)
 }
 
 // awaitOffset waits for the replicas that a write's own WAIT did not count. The
@@ -182,10 +171,12 @@ func (w *Writer) hasJustLostReplica(state replication) bool {
 func (w *Writer) awaitOffset(ctx context.Context, master *redis.Client, written replication, deadline time.Time) error {
 	for state := written; ; {
 		confirmed := state.reached(written.offset)
-		if confirmed == len(state.replicas) && !state.doubted {
+		switch {
+		case confirmed == len(state.replicas) && !state.doubted:
 			return nil
-		}
-		if confirmed < len(state.replicas) && time.Now().After(deadline) {
+		case confirmed == len(state.replicas):
+			work.Sleep(ctx, doubtPoll)
+		case time.Now().After(deadline):
 			return tooFew(confirmed, len(state.replicas), w.policy.Timeout)
 		}
 		// A WAIT that cannot succeed makes the replicas report their offsets, and pauses this loop.
