@@ -88,7 +88,7 @@ type sender struct {
 	// expiring and expiringBytes count the jobs that an expiry has in hand.
 	expiring      int
 	expiringBytes int64
-	// changes counts those that others have made to the sink's rows.
+	// changes counts the times that others may have changed the sink's rows.
 	changes int
 	rereads fifo[reread]
 	parker  parker

@@ -43,6 +43,7 @@ func (s *sender) adopt(l lease, handed map[int64]bool, measure bool) usage {
 	s.share.lease, s.share.handed = l, handed
 	s.slices.Store(uint64(l.Slices))
 	if before != l.Slices {
+		s.changes++
 		s.e.changes.Add(1)
 	}
 	if before&^l.Slices != 0 {
