@@ -40,7 +40,7 @@ func WithLogger(log *slog.Logger) Option {
 // failover cannot lose it. It fails if they do not answer within timeout, which
 // must be below the client's read timeout; zero means one second. With n = 0 no
 // write waits. Without this option a write waits up to a second for the replicas
-// that are connected to its master, and 4 to 15 seconds on finding one gone.
+// that are connected to its master, and 4 or 15 seconds for each that leaves it.
 //
 // It applies to every write after which a message exists nowhere else: a
 // publish, a replay, and a dead letter in another slot than its source.

@@ -59,8 +59,8 @@ func WithPrefix(prefix string) Option {
 // WithReplicas makes a write fail unless n replicas confirm it within timeout,
 // which must be below the client's read timeout. Such a write may still have
 // taken effect. With n = 0 no write waits. Without this option a write waits up
-// to two seconds for the replicas that are connected to its master, and 4 to 15
-// seconds on finding one gone. In a URL it is wait_replicas=n and wait_timeout=duration.
+// to two seconds for the replicas that are connected to its master, and 4 or 15
+// seconds for each that leaves it. In a URL it is wait_replicas=n and wait_timeout=duration.
 func WithReplicas(n int, timeout time.Duration) Option {
 	return func(c *config) { c.replicas = redisreplica.Policy{Count: n, Fixed: true, Timeout: timeout} }
 }

@@ -1,31 +1,56 @@
 package redisreplica
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 	"time"
+	"unicode"
 )
 
+// listing is a master's answer to INFO, with a replica for each letter. A capital is online.
+func listing(letters string) string {
+	var text strings.Builder
+	for i, letter := range letters {
+		state := "wait_bgsave"
+		if unicode.IsUpper(letter) {
+			state = "online"
+		}
+		fmt.Fprintf(&text, "slave%d:ip=127.0.0.1,port=%d,state=%s,offset=14,lag=0\r\n", i, unicode.ToLower(letter), state)
+	}
+	return text.String()
+}
+
 func TestDoubt(t *testing.T) {
-	// Each story has the count of replicas for each second, and the second at which the doubt ends.
-	for name, story := range map[string]struct {
-		replicas []int
-		until    int64
-	}{
-		"replicas join":             {[]int{0, 1, 2}, 0},
-		"one leaves":                {[]int{1, 0, 0}, 5},
-		"it stays away":             {[]int{1, 0, 0, 0, 0, 0}, 0},
-		"it comes back":             {[]int{1, 0, 1}, 0},
-		"another follows it":        {[]int{2, 1, 0}, 17},
-		"two leave at once":         {[]int{2, 0}, 16},
-		"one of two comes back":     {[]int{2, 0, 1}, 16},
-		"another leaves long after": {[]int{2, 1, 1, 1, 1, 1, 0}, 10},
+	// Each story has the replicas for each second, and a # for each second of doubt.
+	for name, story := range map[string]struct{ replicas, want string }{
+		"replicas join":                {",a,A,AB", ""},
+		"one leaves":                   {"A,", ".####"},
+		"one of two leaves":            {"AB,B", ".####"},
+		"it comes back":                {"A,,a", ".#"},
+		"another takes its place":      {"Ab,B", ".####"},
+		"a copy is taken":              {"A,Ab,A", ""},
+		"another follows it":           {"AB,B,", ".################"},
+		"a syncing one follows it":     {"Ab,b,", ".###############"},
+		"two leave at once":            {"AB,", ".###############"},
+		"two at one address":           {"AA,A", ".####"},
+		"one stays away and one flaps": {"AB,,B,,B,B,,B", ".####.#"},
+		"another has lately died":      {"AB,A,A,A,A,A,A,", ".####..###############"},
+		"another died long ago":        {"AB," + strings.Repeat("A,", 60), ".####" + strings.Repeat(".", 56) + "####"},
 	} {
 		var d doubt
-		for second, replicas := range story.replicas {
-			d = d.after(replicas, time.Unix(int64(second), 0))
+		var got strings.Builder
+		replicas := strings.Split(story.replicas, ",")
+		for second := range len(replicas) + 20 {
+			now, mark := time.Unix(int64(second), 0), "."
+			d.learn(parseReplication(listing(replicas[min(second, len(replicas)-1)])).listed, now)
+			if d.holds(now) {
+				mark = "#"
+			}
+			got.WriteString(mark)
 		}
-		if got := max(d.until.Unix(), 0); got != story.until {
-			t.Errorf("%s: the doubt ends at %d, want %d", name, got, story.until)
+		if got := strings.TrimRight(got.String(), "."); got != story.want {
+			t.Errorf("%s: the doubt is %s, want %s", name, got, story.want)
 		}
 	}
 }

@@ -37,21 +37,31 @@ type replication struct {
 	doubted  bool   // a replica has just left, and may be the master by now
 	id       string // offsets compare only under one id
 	offset   int64
-	replicas []int64
+	replicas []int64 // the offsets of those that are online
+	listed   []replica
 }
+
+type replica struct {
+	address string
+	online  bool // one that is still being sent its first copy cannot take over
+}
+
+func (r replica) sameAddress(other replica) bool { return r.address == other.address }
 
 func parseReplication(text string) replication {
 	info := ParseInfo(text)
 	state := replication{demoted: info["role"] == "slave", id: info["master_replid"]}
 	state.offset, _ = strconv.ParseInt(info["master_repl_offset"], 10, 64)
 	for i := 0; ; i++ {
-		replica, listed := info["slave"+strconv.Itoa(i)]
+		line, listed := info["slave"+strconv.Itoa(i)]
 		if !listed {
 			return state
 		}
-		// One that is still being sent its first copy cannot take over.
-		if strings.Contains(replica, "state=online") {
-			_, rest, _ := strings.Cut(replica, "offset=")
+		address, rest, _ := strings.Cut(line, ",state=")
+		online := strings.HasPrefix(rest, "online")
+		state.listed = append(state.listed, replica{address, online})
+		if online {
+			_, rest, _ = strings.Cut(rest, "offset=")
 			digits, _, _ := strings.Cut(rest, ",")
 			offset, _ := strconv.ParseInt(digits, 10, 64)
 			state.replicas = append(state.replicas, offset)
@@ -61,8 +71,8 @@ func parseReplication(text string) replication {
 
 // reached counts the replicas that have everything up to offset.
 func (r replication) reached(offset int64) (n int) {
-	for _, replica := range r.replicas {
-		if replica >= offset {
+	for _, has := range r.replicas {
+		if has >= offset {
 			n++
 		}
 	}

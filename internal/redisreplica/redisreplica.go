@@ -160,9 +160,9 @@ func (w *Writer) inDoubt(state replication) bool {
 		return false
 	}
 	now := time.Now()
-	d = d.after(len(state.replicas), now)
+	d.learn(state.listed, now)
 	w.doubts[state.id] = d
-	return now.Before(d.until)
+	return d.holds(now)
 }
 
 // awaitOffset waits for the replicas that a write's own WAIT did not count. The
