@@ -27,31 +27,40 @@ type doubt struct {
 type departure struct {
 	replica
 	noticed time.Time
+	lasts   time.Duration
 }
 
 // learn takes in the replicas that the master lists now. Several may have one address, as behind a proxy.
 func (d *doubt) learn(listed []replica, now time.Time) {
-	joined := slices.Clone(listed)
-	for _, before := range d.listed {
-		if i := slices.IndexFunc(joined, before.sameAddress); i >= 0 {
-			joined = slices.Delete(joined, i, i+1)
-		} else {
-			d.gone = append(d.gone, departure{before, now})
-		}
-	}
-	d.gone = slices.DeleteFunc(d.gone, func(g departure) bool { return now.Sub(g.noticed) >= missedFor })
-	for _, r := range joined {
-		if i := slices.IndexFunc(d.gone, func(g departure) bool { return g.sameAddress(r) }); i >= 0 {
-			d.gone = slices.Delete(d.gone, i, i+1)
-		}
-	}
+	left, joined := unpaired(d.listed, listed, func(a, b replica) bool { return a == b })
+	left, joined = unpaired(left, joined, replica.sameAddress)
 	d.listed = listed
+
+	d.gone = slices.DeleteFunc(d.gone, func(g departure) bool { return now.Sub(g.noticed) >= missedFor })
+	d.gone, _ = unpaired(d.gone, joined, departure.sameAddress)
+	for _, r := range left {
+		d.gone = append(d.gone, departure{r, now, briefDoubt})
+	}
+	if len(d.gone) > 1 {
+		for i := range d.gone {
+			d.gone[i].lasts = longDoubt
+		}
+	}
 }
 
 func (d *doubt) holds(now time.Time) bool {
-	lasts := briefDoubt
-	if len(d.gone) > 1 {
-		lasts = longDoubt
+	return slices.ContainsFunc(d.gone, func(g departure) bool { return g.online && now.Sub(g.noticed) < g.lasts })
+}
+
+// unpaired pairs off the elements that match, and returns the rest of each list.
+func unpaired[A, B any](as []A, bs []B, match func(A, B) bool) (restA []A, restB []B) {
+	restB = slices.Clone(bs)
+	for _, a := range as {
+		if i := slices.IndexFunc(restB, func(b B) bool { return match(a, b) }); i >= 0 {
+			restB = slices.Delete(restB, i, i+1)
+		} else {
+			restA = append(restA, a)
+		}
 	}
-	return slices.ContainsFunc(d.gone, func(g departure) bool { return g.online && now.Sub(g.noticed) < lasts })
+	return restA, restB
 }

@@ -34,7 +34,9 @@ func TestDoubt(t *testing.T) {
 		"a syncing one follows it":     {"Ab,b,", ".###############"},
 		"two leave at once":            {"AB,", ".###############"},
 		"two at one address":           {"AA,A", ".####"},
-		"one stays away and one flaps": {"AB,,B,,B,B,,B", ".####.#"},
+		"one stays away and one flaps": {"AB," + strings.Repeat(",B,", 9) + ",B", ".###############.#.#"},
+		"one at a shared address":      {"Aa,a", ".####"},
+		"another died nearly long ago": {"AB," + strings.Repeat("A,", 55), ".####" + strings.Repeat(".", 51) + "###############"},
 		"another has lately died":      {"AB,A,A,A,A,A,A,", ".####..###############"},
 		"another died long ago":        {"AB," + strings.Repeat("A,", 60), ".####" + strings.Repeat(".", 56) + "####"},
 	} {
