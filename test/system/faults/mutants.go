@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/parsec/parsec/internal/work"
 	"github.com/parsec/parsec/test/system/faults/witness"
 	"github.com/parsec/parsec/test/system/rig"
 )
@@ -56,6 +57,10 @@ func (r *run) catchMutant(sc *scope, m mutant) {
 			s.inject(faultKind{killName, s.kill})
 		}
 	})
+	if m.kills > 0 {
+		// A write that is still to come would make the outbox look empty, and its message lost.
+		work.Sleep(s.Context(), 2*rig.Lateness)
+	}
 	if n := len(s.conclude().Findings[m.fails]); n > 0 {
 		r.caught = append(r.caught, fmt.Sprintf("The mutant that %s was caught: %d %s.", m.flaw, n, m.fails))
 	} else {

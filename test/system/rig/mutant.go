@@ -3,7 +3,9 @@ package rig
 import (
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // Flaw says what a mutant does wrong.
@@ -21,7 +23,10 @@ const (
 // FlawVariable names the environment variable that picks the one flaw of a BuildMutant process.
 const FlawVariable = "MUTANT_FLAW"
 
-const mutantSource = `package mutant
+// Lateness is how long a flaw puts off a write.
+const Lateness = 1500 * time.Millisecond
+
+var mutantSource = `package mutant
 
 import (
 	"context"
@@ -39,12 +44,12 @@ func Pick[T any](flaw string, right, wrong T) T {
 	return right
 }
 
-// Late reports success at once, and makes the write a second and a half later.
+// Late reports success at once, and makes the write later.
 func Late[T any](flaw string, ctx context.Context, n int, success T, write func(context.Context) ([]T, error)) ([]T, error) {
 	if !Is(flaw) {
 		return write(ctx)
 	}
-	time.AfterFunc(1500*time.Millisecond, func() { _, _ = write(context.WithoutCancel(ctx)) })
+	time.AfterFunc(` + strconv.FormatInt(int64(Lateness), 10) + `, func() { _, _ = write(context.WithoutCancel(ctx)) })
 	results := make([]T, n)
 	for i := range results {
 		results[i] = success
