@@ -50,7 +50,10 @@ func newLeases(e *Engine) *leases {
 }
 
 // mayStart reports whether the process is sure enough of its leases to start a send.
-func (l *leases) mayStart() bool { return int64(time.Since(l.e.clock.start)) < l.mayStartUntil.Load() }
+func (l *leases) mayStart() bool { return !l.passed(l.mayStartUntil.Load()) }
+
+// passed reports whether the time has come that mayStartUntil once held.
+func (l *leases) passed(until int64) bool { return int64(time.Since(l.e.clock.start)) >= until }
 
 func (l *leases) heed(version int64) { l.toHeed = max(l.toHeed, version) }
 

@@ -76,14 +76,21 @@ func (s *sender) park(j *job, route *Route) {
 	wait, offer := s.parker.turn()
 	end := result{action: outbox.Postpone, note: note}
 	if offer {
+		// A cancel or erase waits at least so long for this job, and then clears the DLQ.
+		awaitedUntil := s.e.leases.mayStartUntil.Load()
 		// The write also finds out whether the message has been cancelled.
 		switch err := s.storeAndWait(j, result{action: outbox.Annotate, note: note}); {
 		case errors.Is(err, errGone):
 			end = result{action: outbox.Remove}
 		case err == nil:
-			if id, parked := s.moveToDLQ(j); parked && j.OrderKey != "" && route.HoldKeys {
+			switch id, parked := s.moveToDLQ(j); {
+			case !parked:
+			case s.e.leases.passed(awaitedUntil) && errors.Is(s.storeAndWait(j, result{action: outbox.Annotate}), errGone):
+				s.takeBack(id)
+				end = result{action: outbox.Remove}
+			case j.OrderKey != "" && route.HoldKeys:
 				end = result{action: outbox.MakeHold, note: s.e.holds.noteFor(s.e.detached, id)}
-			} else if parked {
+			default:
 				end = result{action: outbox.Remove}
 			}
 		}
@@ -120,6 +127,21 @@ func (s *sender) moveToDLQ(j *job) (id string, parked bool) {
 		}
 		if !work.Sleep(s.ctx, storePause) {
 			return "", false
+		}
+	}
+}
+
+// takeBack discards a dead letter that came too late: its message had been
+// cancelled or erased, or another process had delivered or parked it.
+func (s *sender) takeBack(id string) {
+	for {
+		_, err := s.e.dlq.DiscardLineage(s.e.detached, id)
+		if err == nil || errors.Is(err, dlq.ErrNotFound) {
+			return
+		}
+		if !work.Sleep(s.ctx, storePause) {
+			s.logger.Error("cannot discard a dead letter whose message had left the outbox; it may have been cancelled or erased", "id", id, "error", err)
+			return
 		}
 	}
 }

@@ -91,16 +91,21 @@ func TestAMessageThatIsBeingParkedDoesNotStayParked(t *testing.T) {
 		"cancelled 1": func(s *site, p *parsec.Parsec) { must(p.Outbox().Cancel(s.ctx, []string{"m"})) },
 		"":            func(s *site, p *parsec.Parsec) { must(p.Erase(s.ctx, outbox.EraseOptions{Tenant: "a"})) },
 	} {
-		inFakeTime(t, func(s *site) {
-			worker, p := s.start(parsec.Options{DLQ: slowToPark{s.store, time.Second / 2}}), s.console()
-			time.Sleep(time.Second)
-			s.enqueue(worker, sink.Message{ID: "m", Tenant: "a", Subject: "reject"})
-			synctest.Wait()
-			equal(s, "sends", s.sends(), "[m]")
-			remove(s, p)
-			time.Sleep(time.Minute)
-			equal(s, "afterwards", s.where(p, "m"), want)
-		})
+		// The second is longer than a removal waits for other processes.
+		for _, delay := range []time.Duration{time.Second / 2, 8 * time.Second} {
+			inFakeTime(t, func(s *site) {
+				worker, p := s.start(parsec.Options{DLQ: slowToPark{s.store, delay}}), s.console()
+				time.Sleep(time.Second)
+				s.enqueue(worker, sink.Message{ID: "m", Tenant: "a", Subject: "reject"})
+				s.enqueue(worker, sink.Message{ID: "other", Tenant: "b", OrderKey: "k", Subject: "reject"})
+				synctest.Wait()
+				equal(s, "sends", len(s.sends()), "2")
+				remove(s, p)
+				time.Sleep(time.Minute)
+				equal(s, fmt.Sprint("after a parking of ", delay), s.where(p, "m"), want)
+				equal(s, "the other message", s.where(p, "other"), "dead_lettered 1")
+			})
+		}
 	}
 }
 
