@@ -25,7 +25,11 @@ func (e *Engine) Change(ctx context.Context, req outbox.SettleRequest, erased bo
 	}
 	c := change{Sink: req.Sink, Erased: erased, Coming: true}
 	for i := range req.Changes {
-		c.Tenants = append(c.Tenants, req.Changes[i].Row.Tenant)
+		row := &req.Changes[i].Row
+		c.Tenants = append(c.Tenants, row.Tenant)
+		if req.Changes[i].Action == outbox.Remove && row.Rank != outbox.Hold {
+			c.Removed.add(row.Seq)
+		}
 	}
 	c.Tenants = slices.Compact(slices.Sorted(slices.Values(c.Tenants)))
 	if _, err := e.shared.write(ctx, changeWrite(c)); err != nil {

@@ -85,7 +85,7 @@ func (s *sender) park(j *job, route *Route) {
 		case err == nil:
 			switch id, parked := s.moveToDLQ(j); {
 			case !parked:
-			case s.e.leases.passed(awaitedUntil) && errors.Is(s.storeAndWait(j, result{action: outbox.Annotate}), errGone):
+			case s.e.leases.passed(awaitedUntil) && s.withdrawn(j):
 				s.takeBack(id)
 				end = result{action: outbox.Remove}
 			case j.OrderKey != "" && route.HoldKeys:
@@ -131,8 +131,23 @@ func (s *sender) moveToDLQ(j *job) (id string, parked bool) {
 	}
 }
 
-// takeBack discards a dead letter that came too late: its message had been
-// cancelled or erased, or another process had delivered or parked it.
+// withdrawn reports whether a job's message has been cancelled or erased. That its row
+// is gone does not show it: another process may have parked it, or the store lost it.
+func (s *sender) withdrawn(j *job) bool {
+	if !errors.Is(s.storeAndWait(j, result{action: outbox.Annotate}), errGone) {
+		return false
+	}
+	for s.e.shared.refresh(s.ctx) != nil {
+		if !work.Sleep(s.ctx, storePause) {
+			break
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return j.targeted
+}
+
+// takeBack discards the dead letter of a message that was withdrawn.
 func (s *sender) takeBack(id string) {
 	for {
 		_, err := s.e.dlq.DiscardLineage(s.e.detached, id)
@@ -140,7 +155,7 @@ func (s *sender) takeBack(id string) {
 			return
 		}
 		if !work.Sleep(s.ctx, storePause) {
-			s.logger.Error("cannot discard a dead letter whose message had left the outbox; it may have been cancelled or erased", "id", id, "error", err)
+			s.logger.Error("cannot discard a dead letter whose message was cancelled or erased", "id", id, "error", err)
 			return
 		}
 	}

@@ -22,13 +22,14 @@ import (
 // cancellation removes messages, and leaves a receipt for each.
 type cancellation struct {
 	*Operator
-	began outbox.Time
+	// parkedSince is the earliest that a process can have begun to park one of the messages.
+	parkedSince time.Time
 	// removed has, by sink, the fingerprint of each message that was removed.
 	removed map[string][]fingerprint
 }
 
 func (o *Operator) newCancellation() *cancellation {
-	return &cancellation{Operator: o, began: o.engine.Now(), removed: map[string][]fingerprint{}}
+	return &cancellation{Operator: o, parkedSince: o.engine.Now().Time(), removed: map[string][]fingerprint{}}
 }
 
 func (*cancellation) name() string { return "cancel" }
@@ -70,6 +71,9 @@ func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64)
 			return dlq.Summary{}, nil, err
 		}
 		item := delivery.ItemOf(row, new(delivery.ProgressOf(row)))
+		if spent := spentSince(&item); item.Reason != "" && spent.Before(c.parkedSince) {
+			c.parkedSince = spent
+		}
 		req.Changes = append(req.Changes, changeOf(row, outbox.Remove))
 		fingerprints = append(fingerprints, fingerprintOf(&item.Message, item.AcceptedAt))
 		receipts = append(receipts, outbox.Receipt{
@@ -102,7 +106,15 @@ func (c *cancellation) apply(ctx context.Context, sinkName string, seqs []int64)
 	return did, found, err
 }
 
-// parkingTakes is longer than a message is in both the DLQ and the outbox while it is parked.
+// spentSince returns a time before which a waiting message cannot have been parked.
+func spentSince(item *dlq.Item) time.Time {
+	if n := len(item.History); n > 0 {
+		return item.History[n-1].At
+	}
+	return item.At
+}
+
+// parkingTakes allows for a parking that has just begun, and for the DLQ's own clock.
 const parkingTakes = 30 * time.Second
 
 // finish waits for every process to let go of the messages. One that was being
@@ -119,7 +131,7 @@ func (c *cancellation) finish(ctx context.Context) error {
 
 // discardParked reads the DLQ's store itself, since a list masks and cuts messages.
 func (c *cancellation) discardParked(ctx context.Context, sinkName string, removed []fingerprint) error {
-	req := dlq.ScanRequest{Sink: sinkName, After: dlq.ID{MS: c.began.Time().Add(-parkingTakes).UnixMilli()}, Limit: dlq.MaxBatch, MaxBytes: pageBytes}
+	req := dlq.ScanRequest{Sink: sinkName, After: dlq.ID{MS: c.parkedSince.Add(-parkingTakes).UnixMilli()}, Limit: dlq.MaxBatch, MaxBytes: pageBytes}
 	for {
 		limited, cancel := context.WithTimeout(ctx, c.engine.StoreTimeout)
 		records, more, err := c.engine.DLQStore.Scan(limited, req)

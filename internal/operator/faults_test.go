@@ -109,6 +109,44 @@ func TestAMessageThatIsBeingParkedDoesNotStayParked(t *testing.T) {
 	}
 }
 
+// Whoever removed the row may have been a process whose own dead letter has since been discarded as a duplicate.
+func TestALateDeadLetterStaysUnlessItsMessageWasWithdrawn(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		worker, p := s.start(parsec.Options{DLQ: slowToPark{s.store, 8 * time.Second}}), s.console()
+		time.Sleep(time.Second)
+		s.enqueue(worker, sink.Message{ID: "m", Subject: "reject"})
+		s.enqueue(worker, sink.Message{ID: "other"}, later())
+		time.Sleep(time.Second)
+		must(p.Outbox().Cancel(s.ctx, []string{"other"}))
+		o := must(s.store.Outbox(s.ctx))
+		defer o.Close()
+		rows, _, err := o.Scan(s.ctx, outbox.ScanRequest{Sink: hooks, Limit: 1, MaxBytes: 1 << 20})
+		equal(s, "the row", fmt.Sprint(len(rows), err), "1 <nil>")
+		must(o.Settle(s.ctx, outbox.SettleRequest{Sink: hooks, Changes: []outbox.Change{{Row: rows[0]}}}))
+		time.Sleep(time.Minute)
+		equal(s, "afterwards", s.where(p, "m"), "dead_lettered 1")
+	})
+}
+
+// slowToConfirm is a DLQ that has each dead letter long before it says so.
+type slowToConfirm struct{ store }
+
+func (s slowToConfirm) Add(ctx context.Context, req dlq.AddRequest) ([]dlq.ID, error) {
+	defer time.Sleep(5 * time.Minute)
+	return s.store.Add(ctx, req)
+}
+
+func TestCancelFindsTheDeadLetterOfAProcessThatStalledLongAgo(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		s.enqueue(s.start(parsec.Options{DLQ: slowToConfirm{s.store}}), sink.Message{ID: "m", Subject: "reject"})
+		time.Sleep(2 * time.Minute)
+		p := s.console()
+		must(p.Outbox().Cancel(s.ctx, []string{"m"}))
+		equal(s, "afterwards", s.where(p, "m"), "cancelled 1")
+		time.Sleep(5 * time.Minute)
+	})
+}
+
 func TestCancelLeavesTheDeadLetterOfAnotherMessageWithItsID(t *testing.T) {
 	inFakeTime(t, func(s *site) {
 		s.answerWith(func(_ context.Context, m sink.Message) error {
