@@ -88,6 +88,7 @@ func (t *Trouble) Throttled(now outbox.Time) bool {
 
 // change says that someone other than their sender has changed some tenants' rows.
 type change struct {
+	// Sink is empty for all sinks.
 	Sink    string   `json:"sink"`
 	Tenants []string `json:"tenants"`
 	// Erased means that the sends in flight must leave no receipt.

@@ -76,7 +76,17 @@ type reread struct {
 	change *change
 }
 
-// rowsChanged takes a change that someone else has made, or is about to make, to some tenants' rows.
+// rowsChanged tells the senders of a change that someone else has made, or is about to make, to some tenants' rows.
+func (e *Engine) rowsChanged(c change) {
+	if s := e.sender(c.Sink); s != nil {
+		s.rowsChanged(c)
+	} else if c.Sink == "" && len(c.Tenants) > 0 {
+		for s := range e.eachSender {
+			s.rowsChanged(c)
+		}
+	}
+}
+
 func (s *sender) rowsChanged(c change) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -44,6 +44,20 @@ func (e *Engine) Change(ctx context.Context, req outbox.SettleRequest, erased bo
 	return results, cmp.Or(err, failure)
 }
 
+// Erasing tells every process that a tenant is being erased from some sinks, or else from all.
+// A process that has stalled may hold a message whose row another has since removed.
+func (e *Engine) Erasing(ctx context.Context, sinks []string, tenant string) error {
+	if len(sinks) == 0 {
+		sinks = []string{""}
+	}
+	for _, name := range sinks {
+		if _, err := e.shared.write(ctx, changeWrite(change{Sink: name, Tenants: []string{tenant}, Erased: true})); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Heeded returns once every process has acted on the changes and pauses made so
 // far, or has had to stop starting sends for want of news.
 func (e *Engine) Heeded(ctx context.Context) error {

@@ -310,6 +310,7 @@ func (s *shared) notify(news outbox.SyncResult) {
 // take puts an entry in the mirror, and tells those whom it concerns.
 func (s *shared) take(entry outbox.Entry, read time.Time) {
 	before, known := s.process(entry.Name[1:])
+	isNew := s.version(entry.Name).version == 0
 	s.apply(entry, read, s.e.clock.at(read))
 	sinkName, tenant, hasTenant := strings.Cut(entry.Name[1:], "\x00")
 	switch entry.Name[0] {
@@ -335,8 +336,8 @@ func (s *shared) take(entry outbox.Entry, read time.Time) {
 		s.e.leases.heed(entry.Version)
 	case changeEntry:
 		c, _ := decodeEntry[change](entry.Value)
-		if sender := s.e.sender(c.Sink); sender != nil {
-			sender.rowsChanged(c)
+		if isNew { // when it is read again, it says nothing of the jobs begun since
+			s.e.rowsChanged(c)
 		}
 		if !c.Coming {
 			s.e.leases.heed(entry.Version)

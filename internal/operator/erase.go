@@ -57,6 +57,11 @@ func (o *Operator) Erase(ctx context.Context, opts outbox.EraseOptions) (_ outbo
 }
 
 func (e *erasure) fromOutbox(ctx context.Context) error {
+	if !e.DryRun {
+		if err := e.engine.Erasing(ctx, e.Sinks, e.Tenant); err != nil {
+			return err
+		}
+	}
 	stats, err := e.engine.Stat(ctx)
 	for _, s := range stats.Sinks {
 		if err == nil && scope(e.Sinks).has(s.Name) {
