@@ -39,7 +39,7 @@ func BenchmarkFind(b *testing.B) {
 // findWaiting compares a large outbox with one of 1,000 messages. The goal is a ratio of at least 0.5.
 func findWaiting(b *testing.B, s *scope, server backend, size int) {
 	filled := func(n int) *fixture {
-		f := newFixture(s, server(s), nil)
+		f := newFixture(s, roomy{server(s)}, nil)
 		enqueueMany(s, f.parsec, n, nthMessage)
 		expect("messages waiting", f.waiting(s), n)
 		f.analyze()

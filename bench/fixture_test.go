@@ -15,6 +15,7 @@ import (
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/dlq/memdlq"
+	"github.com/parsec/parsec/dlq/redisdlq"
 	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/sink"
 )
@@ -63,6 +64,22 @@ func (memoryPlace) plain(*scope, int) plain { return new(plainSlice) }
 func (memoryPlace) bytes() int64 {
 	runtime.GC()
 	return heapBytes()
+}
+
+// roomy is a place with its capacity raised, since by default the last tenth
+// of a million is kept for small tenants.
+type roomy struct{ place }
+
+func (r roomy) open(s *scope) stores {
+	const capacity = 10 * million
+	switch at := r.place.(type) {
+	case memoryPlace:
+		return withOutbox(s, must(memdlq.New(memdlq.WithCapacity(capacity))))
+	case redisPlace:
+		return withOutbox(s, must(redisdlq.OpenURL(s.ctx, fmt.Sprint(at.address, "?capacity=", capacity))))
+	default:
+		return at.open(s)
+	}
 }
 
 // plainSlice keeps a copy of each body.

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/parsec/parsec"
-	"github.com/parsec/parsec/dlq/redisdlq"
 	"github.com/parsec/parsec/sink"
 )
 
@@ -34,13 +33,8 @@ type site struct {
 var errRefused = errors.New("503 Service Unavailable")
 
 func newSite(s *scope, server backend) *site {
-	st := &site{scope: s, at: server(s)}
-	if at, ok := st.at.(redisPlace); ok {
-		st.stores = withOutbox(s, must(redisdlq.OpenURL(s.ctx, at.address+"?capacity=10000000")))
-	} else {
-		st.stores = st.at.open(s)
-	}
-	return st
+	at := server(s)
+	return &site{scope: s, at: at, stores: roomy{at}.open(s)}
 }
 
 func (st *site) set(answer func(context.Context, sink.Message) error) { st.answer.Store(&answer) }
