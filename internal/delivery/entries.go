@@ -1,8 +1,8 @@
 package delivery
 
 import (
-	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 	"time"
 
@@ -93,21 +93,17 @@ type change struct {
 	Tenants []string `json:"tenants"`
 	// Erased means that the sends in flight must leave no receipt.
 	Erased bool `json:"erased,omitempty"`
-	// Removed spans the Seqs of the messages that it removes. It may span others too.
-	Removed seqSpan `json:"removed,omitzero"`
+	// Cancelled has the sorted Seqs of the messages that it did remove. A process discards
+	// its late dead letter for any that is here, so one too many could be lost.
+	Cancelled []int64 `json:"cancelled,omitempty"`
 	// Coming is written before the change, in case its maker dies before it can say more.
 	Coming bool `json:"coming,omitempty"`
 }
 
-// seqSpan includes both its ends. No row has the Seq zero.
-type seqSpan struct {
-	First int64 `json:"first"`
-	Last  int64 `json:"last"`
+func (c *change) cancels(seq int64) bool {
+	_, found := slices.BinarySearch(c.Cancelled, seq)
+	return found
 }
-
-func (s *seqSpan) add(seq int64) { s.First, s.Last = min(cmp.Or(s.First, seq), seq), max(s.Last, seq) }
-
-func (s *seqSpan) has(seq int64) bool { return s.First <= seq && seq <= s.Last }
 
 // Suspension stops all sending from an outbox while it is being filled from elsewhere.
 type Suspension struct {

@@ -25,8 +25,8 @@ type job struct {
 	// recalled is set if someone has changed the tenant's rows since it was read,
 	// erased if that change was an erase, and unheeded if its maker is waiting for this job.
 	recalled, erased, unheeded bool
-	// targeted is set if a cancel or erase may have removed its row.
-	targeted bool
+	// cancelled is set if a cancel has removed its row.
+	cancelled bool
 
 	// The rest belongs to the job's goroutine, until that hands over a result.
 	progress Progress

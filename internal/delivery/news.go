@@ -102,7 +102,7 @@ func (s *sender) rowsChanged(c change) {
 		t := s.tenant(name, now)
 		for _, j := range t.active {
 			j.recalled, j.erased = true, j.erased || c.Erased
-			j.targeted = j.targeted || c.Erased || c.Removed.has(j.Seq)
+			j.cancelled = j.cancelled || c.cancels(j.Seq)
 			if j.stage != sending && !j.unheeded {
 				j.unheeded = true
 				s.unheeded++

@@ -25,11 +25,7 @@ func (e *Engine) Change(ctx context.Context, req outbox.SettleRequest, erased bo
 	}
 	c := change{Sink: req.Sink, Erased: erased, Coming: true}
 	for i := range req.Changes {
-		row := &req.Changes[i].Row
-		c.Tenants = append(c.Tenants, row.Tenant)
-		if req.Changes[i].Action == outbox.Remove && row.Rank != outbox.Hold {
-			c.Removed.add(row.Seq)
-		}
+		c.Tenants = append(c.Tenants, req.Changes[i].Row.Tenant)
 	}
 	c.Tenants = slices.Compact(slices.Sorted(slices.Values(c.Tenants)))
 	if _, err := e.shared.write(ctx, changeWrite(c)); err != nil {
@@ -39,6 +35,12 @@ func (e *Engine) Change(ctx context.Context, req outbox.SettleRequest, erased bo
 		req.Keep = e.keeper.added(len(req.Receipts.Keys) + len(req.Receipts.Data))
 	}
 	results, err := e.Settle(ctx, req)
+	for i, r := range results {
+		if made := &req.Changes[i]; r.Found && made.Action == outbox.Remove && made.Row.Rank != outbox.Hold && !erased {
+			c.Cancelled = append(c.Cancelled, made.Row.Seq)
+		}
+	}
+	slices.Sort(c.Cancelled)
 	c.Coming = false
 	_, failure := e.shared.write(context.WithoutCancel(ctx), changeWrite(c))
 	return results, cmp.Or(err, failure)

@@ -144,7 +144,7 @@ func (s *sender) withdrawn(j *job) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return j.targeted
+	return j.cancelled || j.erased
 }
 
 // takeBack discards the dead letter of a message that was withdrawn.

@@ -2,6 +2,7 @@ package operator_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -50,26 +51,58 @@ func TestAMessageThatIsBeingParkedDoesNotStayParked(t *testing.T) {
 
 // Whoever removed the row may have been a process whose own dead letter has since been discarded as a duplicate.
 func TestALateDeadLetterStaysUnlessItsMessageWasWithdrawn(t *testing.T) {
+	for _, cancelled := range [][]string{{"before"}, {"after"}, {"before", "after"}} {
+		inFakeTime(t, func(s *site) {
+			worker, p := s.start(parsec.Options{DLQ: slowToPark{s.store, 8 * time.Second}}), s.console()
+			time.Sleep(time.Second)
+			s.enqueue(worker, sink.Message{ID: "before"}, later())
+			s.enqueue(worker, sink.Message{ID: "m", Subject: "reject"})
+			s.enqueue(worker, sink.Message{ID: "after"}, later())
+			time.Sleep(time.Second)
+			removeRow(s, 1)
+			must(p.Outbox().Cancel(s.ctx, cancelled))
+			time.Sleep(time.Minute)
+			equal(s, fmt.Sprint("after a cancel of ", cancelled), s.where(p, "m"), "dead_lettered 1")
+		})
+	}
+}
+
+// removeRow does what a process does once it has parked a message.
+func removeRow(s *site, place int) {
+	o := must(s.store.Outbox(s.ctx))
+	defer o.Close()
+	rows, _, err := o.Scan(s.ctx, outbox.ScanRequest{Sink: hooks, Limit: place + 1, MaxBytes: 1 << 20})
+	equal(s, "the rows", fmt.Sprint(len(rows), err), fmt.Sprint(place+1, nil))
+	must(o.Settle(s.ctx, outbox.SettleRequest{Sink: hooks, Changes: []outbox.Change{{Row: rows[place]}}}))
+}
+
+// overtaken is storage in whose outbox someone else makes each change just before the caller does.
+type overtaken struct{ store }
+
+func (o overtaken) Outbox(ctx context.Context) (outbox.Store, error) {
+	rows, err := o.store.Outbox(ctx)
+	return overtakenOutbox{rows}, err
+}
+
+type overtakenOutbox struct{ outbox.Store }
+
+func (o overtakenOutbox) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+	must(o.Store.Settle(ctx, req))
+	return o.Store.Settle(ctx, req)
+}
+
+func TestALateDeadLetterStaysIfItsCancelCameTooLate(t *testing.T) {
 	inFakeTime(t, func(s *site) {
-		worker, p := s.start(parsec.Options{DLQ: slowToPark{s.store, 8 * time.Second}}), s.console()
+		worker := s.start(parsec.Options{DLQ: slowToPark{s.store, 8 * time.Second}})
+		p := s.start(parsec.Options{DLQ: overtaken{s.store}, NoWorkers: true})
 		time.Sleep(time.Second)
 		s.enqueue(worker, sink.Message{ID: "m", Subject: "reject"})
-		s.enqueue(worker, sink.Message{ID: "other"}, later())
 		time.Sleep(time.Second)
-		must(p.Outbox().Cancel(s.ctx, []string{"other"}))
-		removeFirstRow(s)
+		done, err := p.Outbox().Cancel(s.ctx, []string{"m"})
+		equal(s, "cancelled, and not found", fmt.Sprint(done.Cancelled, errors.Is(err, dlq.ErrNotFound)), "0 true")
 		time.Sleep(time.Minute)
 		equal(s, "afterwards", s.where(p, "m"), "dead_lettered 1")
 	})
-}
-
-// removeFirstRow does what a process does once it has parked a message.
-func removeFirstRow(s *site) {
-	o := must(s.store.Outbox(s.ctx))
-	defer o.Close()
-	rows, _, err := o.Scan(s.ctx, outbox.ScanRequest{Sink: hooks, Limit: 1, MaxBytes: 1 << 20})
-	equal(s, "the row", fmt.Sprint(len(rows), err), "1 <nil>")
-	must(o.Settle(s.ctx, outbox.SettleRequest{Sink: hooks, Changes: []outbox.Change{{Row: rows[0]}}}))
 }
 
 func TestEraseCoversALateDeadLetterWhoseRowIsGone(t *testing.T) {
@@ -88,7 +121,7 @@ func TestEraseCoversALateDeadLetterWhoseRowIsGone(t *testing.T) {
 			time.Sleep(time.Second)
 			s.enqueue(worker, sink.Message{ID: "m", Tenant: "a", Subject: "reject"})
 			time.Sleep(time.Second)
-			removeFirstRow(s)
+			removeRow(s, 0)
 			must(p.Erase(s.ctx, c.erase))
 			time.Sleep(time.Minute)
 			equal(s, fmt.Sprintf("after %+v", c.erase), s.where(p, "m"), c.want)
