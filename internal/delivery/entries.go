@@ -93,7 +93,7 @@ type change struct {
 	Tenants []string `json:"tenants"`
 	// Erased means that the sends in flight must leave no receipt.
 	Erased bool `json:"erased,omitempty"`
-	// Cancelled has the sorted Seqs of the messages that it did remove. A process discards
+	// Cancelled has the sorted Seqs of the messages that it reports as cancelled. A process discards
 	// its late dead letter for any that is here, so one too many could be lost.
 	Cancelled []int64 `json:"cancelled,omitempty"`
 	// Coming is written before the change, in case its maker dies before it can say more.

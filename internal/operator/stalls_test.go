@@ -76,25 +76,11 @@ func removeRow(s *site, place int) {
 	must(o.Settle(s.ctx, outbox.SettleRequest{Sink: hooks, Changes: []outbox.Change{{Row: rows[place]}}}))
 }
 
-// overtaken is storage in whose outbox someone else makes each change just before the caller does.
-type overtaken struct{ store }
-
-func (o overtaken) Outbox(ctx context.Context) (outbox.Store, error) {
-	rows, err := o.store.Outbox(ctx)
-	return overtakenOutbox{rows}, err
-}
-
-type overtakenOutbox struct{ outbox.Store }
-
-func (o overtakenOutbox) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
-	must(o.Store.Settle(ctx, req))
-	return o.Store.Settle(ctx, req)
-}
-
 func TestALateDeadLetterStaysIfItsCancelCameTooLate(t *testing.T) {
 	inFakeTime(t, func(s *site) {
 		worker := s.start(parsec.Options{DLQ: slowToPark{s.store, 8 * time.Second}})
-		p := s.start(parsec.Options{DLQ: overtaken{s.store}, NoWorkers: true})
+		overtaken := intercepted{s.store, func(req outbox.SettleRequest, settle func(outbox.SettleRequest)) { settle(req) }}
+		p := s.start(parsec.Options{DLQ: overtaken, NoWorkers: true})
 		time.Sleep(time.Second)
 		s.enqueue(worker, sink.Message{ID: "m", Subject: "reject"})
 		time.Sleep(time.Second)
