@@ -145,10 +145,10 @@ func (m *Mover) take(ctx context.Context, l *log, messages []message) (taken []m
 // transfer stores messages in the outbox, and then removes them from the log.
 func (m *Mover) transfer(ctx context.Context, l *log, messages []message) error {
 	rows, now := make([]outbox.NewRow, len(messages)), m.engine.Now()
-	var doubtful []int64
+	var doubtful []*outbox.Row
 	for i := range messages {
 		if rows[i] = m.rowOf(l, &messages[i], now); messages[i].mayHaveMoved() {
-			doubtful = append(doubtful, rows[i].IDHash)
+			doubtful = append(doubtful, &rows[i].Row)
 		}
 	}
 	stored, err := m.stored(ctx, l.sink, doubtful)
@@ -157,12 +157,14 @@ func (m *Mover) transfer(ctx context.Context, l *log, messages []message) error 
 	}
 	fresh := rows[:0]
 	for i, row := range rows {
-		// Two messages can have one id and time, so each stored row stands for only one.
-		if k := (rowKey{row.IDHash, row.Accepted}); stored[k] > 0 && messages[i].mayHaveMoved() {
-			stored[k]--
-		} else {
-			fresh = append(fresh, row)
+		if len(stored) > 0 && messages[i].mayHaveMoved() {
+			// Two messages can be equal, so each stored row stands for only one.
+			if k := keyOf(&row.Row); stored[k] > 0 {
+				stored[k]--
+				continue
+			}
 		}
+		fresh = append(fresh, row)
 	}
 	if _, err := m.engine.Put(ctx, fresh); err != nil {
 		return err
@@ -173,27 +175,58 @@ func (m *Mover) transfer(ctx context.Context, l *log, messages []message) error 
 
 // rowKey recognises the row of a message.
 type rowKey struct {
-	idHash   int64
+	digest   uint64
 	accepted outbox.Time
 }
 
-// stored counts the rows that have any of the ids.
-func (m *Mover) stored(ctx context.Context, sink string, idHashes []int64) (map[rowKey]int, error) {
-	found := map[rowKey]int{}
-	slices.Sort(idHashes)
-	req := outbox.ScanRequest{Sink: sink, IDHashes: slices.Compact(idHashes), Limit: outbox.MaxBatch}
-	for more := len(idHashes) > 0; more; {
-		rows, hasMore, err := m.engine.Scan(ctx, req)
-		if err != nil {
-			return nil, err
-		}
-		for _, row := range rows {
-			found[rowKey{row.IDHash, row.Accepted}]++
-			req.After = row.Seq
-		}
-		more = hasMore && len(rows) > 0
+func keyOf(row *outbox.Row) rowKey {
+	var content record.Content
+	if !content.Decode(row.Data, "") {
+		content.Body = row.Data
 	}
-	return found, nil
+	return rowKey{record.Digest(&content.Message), row.Accepted}
+}
+
+// stored counts the rows that have the id and time of any of those given.
+func (m *Mover) stored(ctx context.Context, sink string, rows []*outbox.Row) (map[rowKey]int, error) {
+	if len(rows) == 0 {
+		return map[rowKey]int{}, nil
+	}
+	var idHashes, seqs []int64
+	times := map[outbox.Time]bool{}
+	for _, row := range rows {
+		idHashes, times[row.Accepted] = append(idHashes, row.IDHash), true
+	}
+	slices.Sort(idHashes)
+	// Many may share an id, so only those that also have the time are read whole.
+	err := m.eachRow(ctx, outbox.ScanRequest{Sink: sink, IDHashes: slices.Compact(idHashes)}, func(row *outbox.Row) {
+		if times[row.Accepted] {
+			seqs = append(seqs, row.Seq)
+		}
+	})
+	found := map[rowKey]int{}
+	for some := range slices.Chunk(seqs, outbox.MaxBatch) {
+		if err == nil {
+			err = m.eachRow(ctx, outbox.ScanRequest{Sink: sink, Seqs: some, MaxBytes: pageBytes}, func(row *outbox.Row) { found[keyOf(row)]++ })
+		}
+	}
+	return found, err
+}
+
+func (m *Mover) eachRow(ctx context.Context, req outbox.ScanRequest, visit func(*outbox.Row)) error {
+	for req.Limit = outbox.MaxBatch; ; {
+		rows, more, err := m.engine.Scan(ctx, req)
+		if err != nil {
+			return err
+		}
+		for i := range rows {
+			visit(&rows[i])
+			req.After = rows[i].Seq
+		}
+		if !more || len(rows) == 0 {
+			return nil
+		}
+	}
 }
 
 func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) outbox.NewRow {
