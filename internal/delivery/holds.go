@@ -137,17 +137,15 @@ func (w *holdWatcher) run(ctx context.Context) {
 
 // eachPage calls visit with each page of a sink's holds.
 func (w *holdWatcher) eachPage(ctx context.Context, sinkName string, visit func([]outbox.Row) error) error {
-	req := outbox.ScanRequest{Sink: sinkName, Holds: true, Limit: outbox.MaxBatch}
-	for {
-		holds, more, err := w.e.Scan(ctx, req)
-		if err != nil || len(holds) == 0 {
-			return err
+	for holds, err := range w.e.Pages(ctx, outbox.ScanRequest{Sink: sinkName, Holds: true}) {
+		if err == nil {
+			err = visit(holds)
 		}
-		req.After = holds[len(holds)-1].Seq
-		if err := visit(holds); err != nil || !more {
+		if err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 func (w *holdWatcher) release(ctx context.Context, sinkName string, holds []outbox.Row) error {

@@ -1,8 +1,10 @@
 package delivery
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/parsec/parsec/internal/errcode"
@@ -49,6 +51,30 @@ func (e *Engine) Scan(ctx context.Context, req outbox.ScanRequest) (rows []outbo
 		return err
 	})
 	return rows, more, err
+}
+
+// Pages yields the rows of req's range, a call of the store at a time. An error ends them.
+func (e *Engine) Pages(ctx context.Context, req outbox.ScanRequest) iter.Seq2[[]outbox.Row, error] {
+	req.Limit = cmp.Or(req.Limit, outbox.MaxBatch)
+	return func(yield func([]outbox.Row, error) bool) {
+		for {
+			rows, more, err := e.Scan(ctx, req)
+			if err != nil {
+				yield(nil, err)
+			}
+			if err != nil || len(rows) == 0 {
+				return
+			}
+			if last := rows[len(rows)-1].Seq; req.Reverse {
+				req.Before = last
+			} else {
+				req.After = last
+			}
+			if !yield(rows, nil) || !more {
+				return
+			}
+		}
+	}
 }
 
 // Lanes is Store.Lanes within the time limit.

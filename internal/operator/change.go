@@ -169,7 +169,7 @@ func (sendNow) finish(context.Context) error { return nil }
 func (s sendNow) apply(ctx context.Context, sinkName string, seqs []int64) (_ dlq.Summary, found []int64, _ error) {
 	req, now := outbox.SettleRequest{Sink: sinkName}, s.engine.Now()
 	var due int64
-	for rows, err := range s.pages(ctx, outbox.ScanRequest{Sink: sinkName, Seqs: seqs}) {
+	for rows, err := range s.engine.Pages(ctx, outbox.ScanRequest{Sink: sinkName, Seqs: seqs}) {
 		if err != nil {
 			return dlq.Summary{}, nil, err
 		}

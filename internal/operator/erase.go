@@ -86,7 +86,7 @@ func (e *erasure) fromOutboxAgain(ctx context.Context) error {
 // to the front of its key and is sent meanwhile.
 func (e *erasure) fromSink(ctx context.Context, sinkName string) error {
 	for _, req := range [...]outbox.ScanRequest{{Sink: sinkName, Tenant: &e.Tenant, Reverse: true}, {Sink: sinkName, Holds: true}} {
-		for rows, err := range e.pages(ctx, req) {
+		for rows, err := range e.engine.Pages(ctx, req) {
 			if err != nil {
 				return err
 			}

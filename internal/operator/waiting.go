@@ -1,7 +1,6 @@
 package operator
 
 import (
-	"cmp"
 	"context"
 	"iter"
 
@@ -14,35 +13,11 @@ import (
 // pageBytes bounds the data in one read of the outbox, unless one row is larger.
 const pageBytes = 4 << 20
 
-// pages yields the rows of req's range, a call of the store at a time. An error ends them.
-func (o *Operator) pages(ctx context.Context, req outbox.ScanRequest) iter.Seq2[[]outbox.Row, error] {
-	req.Limit = cmp.Or(req.Limit, outbox.MaxBatch)
-	return func(yield func([]outbox.Row, error) bool) {
-		for {
-			rows, more, err := o.engine.Scan(ctx, req)
-			if err != nil {
-				yield(nil, err)
-			}
-			if err != nil || len(rows) == 0 {
-				return
-			}
-			if last := rows[len(rows)-1].Seq; req.Reverse {
-				req.Before = last
-			} else {
-				req.After = last
-			}
-			if !yield(rows, nil) || !more {
-				return
-			}
-		}
-	}
-}
-
 // messages yields the rows of req's range that are not holds, with their Data.
 func (o *Operator) messages(ctx context.Context, req outbox.ScanRequest) iter.Seq2[*outbox.Row, error] {
 	req.MaxBytes = pageBytes
 	return func(yield func(*outbox.Row, error) bool) {
-		for rows, err := range o.pages(ctx, req) {
+		for rows, err := range o.engine.Pages(ctx, req) {
 			if err != nil {
 				yield(nil, err)
 			}
@@ -104,7 +79,7 @@ func (d *describer) readHolds(ctx context.Context, row *outbox.Row) error {
 		return nil
 	}
 	holds := map[orderKey]string{}
-	for rows, err := range d.o.pages(ctx, outbox.ScanRequest{Sink: row.Sink, Holds: true, Reverse: true}) {
+	for rows, err := range d.o.engine.Pages(ctx, outbox.ScanRequest{Sink: row.Sink, Holds: true, Reverse: true}) {
 		if err != nil {
 			return err
 		}

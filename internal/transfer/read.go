@@ -4,7 +4,6 @@ package transfer
 
 import (
 	"context"
-	"iter"
 	"maps"
 	"slices"
 
@@ -183,7 +182,8 @@ func (s Store) scan(ctx context.Context, req outbox.ScanRequest, visit func(*out
 	if s.Engine.Outbox == nil {
 		return nil
 	}
-	for rows, err := range work.Ahead(s.pages(ctx, req)) {
+	req.MaxBytes = batchBytes
+	for rows, err := range work.Ahead(s.Engine.Pages(ctx, req)) {
 		for i := 0; i < len(rows) && err == nil; i++ {
 			err = visit(&rows[i])
 		}
@@ -192,21 +192,6 @@ func (s Store) scan(ctx context.Context, req outbox.ScanRequest, visit func(*out
 		}
 	}
 	return nil
-}
-
-func (s Store) pages(ctx context.Context, req outbox.ScanRequest) iter.Seq2[[]outbox.Row, error] {
-	req.Limit, req.MaxBytes = outbox.MaxBatch, batchBytes
-	return func(yield func([]outbox.Row, error) bool) {
-		for {
-			rows, more, err := s.Engine.Scan(ctx, req)
-			if len(rows) > 0 {
-				req.After = rows[len(rows)-1].Seq
-			}
-			if !yield(rows, err) || err != nil || !more {
-				return
-			}
-		}
-	}
 }
 
 func (s Store) readPauses(ctx context.Context, to target) error {

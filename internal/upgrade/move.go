@@ -199,34 +199,28 @@ func (m *Mover) stored(ctx context.Context, sink string, rows []*outbox.Row) (ma
 	}
 	slices.Sort(idHashes)
 	// Many may share an id, so only those that also have the time are read whole.
-	err := m.eachRow(ctx, outbox.ScanRequest{Sink: sink, IDHashes: slices.Compact(idHashes)}, func(row *outbox.Row) {
-		if times[row.Accepted] {
-			seqs = append(seqs, row.Seq)
+	for page, err := range m.engine.Pages(ctx, outbox.ScanRequest{Sink: sink, IDHashes: slices.Compact(idHashes)}) {
+		if err != nil {
+			return nil, err
 		}
-	})
+		for i := range page {
+			if times[page[i].Accepted] {
+				seqs = append(seqs, page[i].Seq)
+			}
+		}
+	}
 	found := map[rowKey]int{}
 	for some := range slices.Chunk(seqs, outbox.MaxBatch) {
-		if err == nil {
-			err = m.eachRow(ctx, outbox.ScanRequest{Sink: sink, Seqs: some, MaxBytes: pageBytes}, func(row *outbox.Row) { found[keyOf(row)]++ })
+		for page, err := range m.engine.Pages(ctx, outbox.ScanRequest{Sink: sink, Seqs: some, MaxBytes: pageBytes}) {
+			if err != nil {
+				return nil, err
+			}
+			for i := range page {
+				found[keyOf(&page[i])]++
+			}
 		}
 	}
-	return found, err
-}
-
-func (m *Mover) eachRow(ctx context.Context, req outbox.ScanRequest, visit func(*outbox.Row)) error {
-	for req.Limit = outbox.MaxBatch; ; {
-		rows, more, err := m.engine.Scan(ctx, req)
-		if err != nil {
-			return err
-		}
-		for i := range rows {
-			visit(&rows[i])
-			req.After = rows[i].Seq
-		}
-		if !more || len(rows) == 0 {
-			return nil
-		}
-	}
+	return found, nil
 }
 
 func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) outbox.NewRow {
