@@ -10,10 +10,10 @@ type note struct {
 }
 
 // record encodes the item, which belongs to lineage unless that is zero.
-func (it *Item) record(lineage ID) Record {
+func (it *Item) record(lineage ID, origin int64) Record {
 	r := Record{At: it.At, Attempts: it.Attempts, Reason: it.Reason, Error: it.LastError, Lineage: lineage, Data: it.Raw}
 	if !it.Damaged {
-		content := record.Content{Message: it.Message, Traceparent: it.Traceparent, History: it.History, Accepted: it.AcceptedAt}
+		content := record.Content{Message: it.Message, Traceparent: it.Traceparent, History: it.History, Accepted: it.AcceptedAt, Origin: origin}
 		r.Data = content.Encode(it.LastError)
 	}
 	return r

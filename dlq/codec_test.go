@@ -16,7 +16,7 @@ func sampleRecord() Record {
 		At: stamp(), LastError: "last", History: []retrier.Attempt{{At: stamp(), Error: "first"}, {At: stamp(), Error: "last"}},
 		Message: sink.Message{ID: "m", Subject: "s", Body: []byte("b\xff"), Headers: map[string]string{"k": "v"}},
 	}
-	return item.record(ID{})
+	return item.record(ID{}, 0)
 }
 
 func TestAnyChangedByteIsDamage(t *testing.T) {
@@ -41,7 +41,7 @@ func FuzzRecord(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data, noteData []byte) {
 		r := Record{At: time.Unix(1, 0).UTC(), Error: "last", Data: record.Seal(data[:len(data):len(data)])}
 		item := r.item()
-		again := item.record(ID{})
+		again := item.record(ID{}, 0)
 		if got := again.item(); !reflect.DeepEqual(got, item) {
 			t.Errorf("decoded %+v, then %+v", item, got)
 		}

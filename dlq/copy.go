@@ -101,7 +101,7 @@ func (c *Copier) add(item *Item, line int) error {
 		s.note = note{rounds: item.Rounds, discarded: item.LineageDiscarded}.encode()
 	}
 	if !found {
-		s.record = item.record(ID{})
+		s.record = item.record(ID{}, 0)
 		if s.record.At = item.At.Truncate(time.Microsecond); !isStorable(s.record.At) {
 			s.record.At = time.Unix(0, 0) // a damaged entry may have no time
 		}

@@ -27,7 +27,7 @@ func (q *Queue) Park(ctx context.Context, sinkName string, m sink.Message, f Fai
 		return "", err
 	}
 	state := q.state(sinkName)
-	return q.finishPark(ctx, state, &item, q.commit(ctx, state.writes, &write{record: item.record(ID{})}))
+	return q.finishPark(ctx, state, &item, q.commit(ctx, state.writes, &write{record: item.record(ID{}, 0)}))
 }
 
 func (q *Queue) newItem(ctx context.Context, sinkName string, m sink.Message, f Failure) (Item, error) {

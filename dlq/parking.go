@@ -14,6 +14,7 @@ import (
 type Parking struct {
 	q           *Queue
 	item        Item
+	seq         int64
 	share       share
 	unconfirmed bool
 }
@@ -27,12 +28,12 @@ func (q *Queue) NewParking(ctx context.Context, sinkName string, m sink.Message,
 	return &Parking{q: q, item: item}, nil
 }
 
-// ParkingOf is NewParking for an item that another store has held, which keeps
+// ParkingOf is NewParking for an item that was the outbox row with that Seq. It keeps
 // its trace, its times and, if it is damaged, its raw bytes. It has no limit on size.
-func (q *Queue) ParkingOf(item Item) *Parking {
+func (q *Queue) ParkingOf(item Item, seq int64) *Parking {
 	item.ID, item.At, item.ReplayOf = "", stamp(), ""
 	item.setFailure(item.failure())
-	return &Parking{q: q, item: item}
+	return &Parking{q: q, item: item, seq: seq}
 }
 
 // Unconfirmed reports whether a Try that failed may have stored the message all the same.
@@ -44,7 +45,7 @@ func (p *Parking) Try(ctx context.Context) (string, error) {
 		return p.item.ID, nil
 	}
 	state := p.q.state(p.item.Sink)
-	o := p.q.commit(ctx, state.parkings, &write{record: p.item.record(ID{}), share: &p.share})
+	o := p.q.commit(ctx, state.parkings, &write{record: p.item.record(ID{}, p.seq), share: &p.share})
 	p.unconfirmed = unconfirmed(o.err)
 	return p.q.finishPark(ctx, state, &p.item, o)
 }

@@ -259,7 +259,7 @@ func (q *Queue) recordFailures(h *holder, tasks []*replay) error {
 				break
 			}
 			t.item.At = stamp()
-			record := t.item.record(t.lease.Root())
+			record := t.item.record(t.lease.Root(), 0)
 			req.Records, size = append(req.Records, record), size+len(record.Data)
 		}
 		ids, err := q.add(q.detached, req)

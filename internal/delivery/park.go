@@ -112,7 +112,7 @@ func (s *sender) moveToDLQ(j *job) (id string, parked bool) {
 	s.dispatch(s.e.Now())
 	s.mu.Unlock()
 
-	parking := s.e.dlq.ParkingOf(ItemOf(&j.Row, &j.progress))
+	parking := s.e.dlq.ParkingOf(ItemOf(&j.Row, &j.progress), j.Seq)
 	for tries := 0; ; tries++ {
 		id, err := parking.Try(s.e.detached)
 		if s.parker.answered(err) {

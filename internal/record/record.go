@@ -12,6 +12,7 @@
 //	         from format 2, also duration in microseconds, status and answer
 //	string   from format 2: tenant, then order key
 //	time     from format 2: when it was accepted, if that is not kept beside it
+//	number   from format 2, and only if it is not zero: its origin
 //	4 bytes  CRC-32 (IEEE) of all the above, big-endian
 package record
 
@@ -29,16 +30,23 @@ type Content struct {
 	Traceparent string
 	History     []retrier.Attempt
 	Accepted    time.Time
+	// Origin names what this was moved from, which its fields cannot: two messages may be equal.
+	// It is the row's Seq in a dead letter, and a hash of the format 1 record's id in a row.
+	Origin int64
 }
 
 // Encode returns c as Data. The lastError is kept beside it, and given to Decode.
 func (c *Content) Encode(lastError string) []byte {
-	size := 40 + len(c.Body) + len(c.ID) + len(c.Subject) + len(c.Traceparent) + len(c.Tenant) + len(c.OrderKey) +
+	size := 48 + len(c.Body) + len(c.ID) + len(c.Subject) + len(c.Traceparent) + len(c.Tenant) + len(c.OrderKey) +
 		16*len(c.History) + MapBytes(c.Recipient) + MapBytes(c.Headers) + 3*(len(c.Recipient)+len(c.Headers))
 	b := AppendString(append(make([]byte, 0, size), Format), c.Body)
 	b = AppendString(AppendString(AppendString(b, c.ID), c.Subject), c.Traceparent)
 	b = AppendHistory(appendMap(appendMap(b, c.Recipient), c.Headers), c.History, lastError)
-	return Seal(AppendTime(AppendString(AppendString(b, c.Tenant), c.OrderKey), c.Accepted))
+	b = AppendTime(AppendString(AppendString(b, c.Tenant), c.OrderKey), c.Accepted)
+	if c.Origin != 0 {
+		b = AppendNumber(b, c.Origin)
+	}
+	return Seal(b)
 }
 
 // Decode fills in a zero Content, whose Body then shares data. If data is
@@ -59,6 +67,9 @@ func (c *Content) Decode(data []byte, lastError string) bool {
 	c.History = r.History(lastError)
 	if format > 1 {
 		c.Tenant, c.OrderKey, c.Accepted = r.Text(), r.Text(), r.Time()
+		if r.More() {
+			c.Origin = r.Number()
+		}
 	}
 	if r.Failed() || r.More() {
 		*c = Content{}

@@ -145,9 +145,10 @@ func (m *Mover) take(ctx context.Context, l *log, messages []message) (taken []m
 // transfer stores messages in the outbox, and then removes them from the log.
 func (m *Mover) transfer(ctx context.Context, l *log, messages []message) error {
 	rows, now := make([]outbox.NewRow, len(messages)), m.engine.Now()
+	origins := make([]int64, len(messages))
 	var doubtful []*outbox.Row
 	for i := range messages {
-		if rows[i] = m.rowOf(l, &messages[i], now); messages[i].mayHaveMoved() {
+		if rows[i], origins[i] = m.rowOf(l, &messages[i], now); messages[i].mayHaveMoved() {
 			doubtful = append(doubtful, &rows[i].Row)
 		}
 	}
@@ -157,14 +158,9 @@ func (m *Mover) transfer(ctx context.Context, l *log, messages []message) error 
 	}
 	fresh := rows[:0]
 	for i, row := range rows {
-		if len(stored) > 0 && messages[i].mayHaveMoved() {
-			// Two messages can be equal, so each stored row stands for only one.
-			if k := keyOf(&row.Row); stored[k] > 0 {
-				stored[k]--
-				continue
-			}
+		if !stored[origins[i]] {
+			fresh = append(fresh, row)
 		}
-		fresh = append(fresh, row)
 	}
 	if _, err := m.engine.Put(ctx, fresh); err != nil {
 		return err
@@ -173,24 +169,11 @@ func (m *Mover) transfer(ctx context.Context, l *log, messages []message) error 
 	return work.Retry(ctx, func(ctx context.Context) error { return l.old.Remove(ctx, req) })
 }
 
-// rowKey recognises the row of a message.
-type rowKey struct {
-	digest   uint64
-	accepted outbox.Time
-}
-
-func keyOf(row *outbox.Row) rowKey {
-	var content record.Content
-	if !content.Decode(row.Data, "") {
-		content.Body = row.Data
-	}
-	return rowKey{record.Digest(&content.Message), row.Accepted}
-}
-
-// stored counts the rows that have the id and time of any of those given.
-func (m *Mover) stored(ctx context.Context, sink string, rows []*outbox.Row) (map[rowKey]int, error) {
+// stored returns the origins of the rows that have the id and time of any of those given.
+func (m *Mover) stored(ctx context.Context, sink string, rows []*outbox.Row) (map[int64]bool, error) {
+	found := map[int64]bool{}
 	if len(rows) == 0 {
-		return map[rowKey]int{}, nil
+		return found, nil
 	}
 	var idHashes, seqs []int64
 	times := map[outbox.Time]bool{}
@@ -209,25 +192,29 @@ func (m *Mover) stored(ctx context.Context, sink string, rows []*outbox.Row) (ma
 			}
 		}
 	}
-	found := map[rowKey]int{}
 	for some := range slices.Chunk(seqs, outbox.MaxBatch) {
 		for page, err := range m.engine.Pages(ctx, outbox.ScanRequest{Sink: sink, Seqs: some, MaxBytes: pageBytes}) {
 			if err != nil {
 				return nil, err
 			}
 			for i := range page {
-				found[keyOf(&page[i])]++
+				if content := (record.Content{}); content.Decode(page[i].Data, "") {
+					found[content.Origin] = true
+				}
 			}
 		}
 	}
 	return found, nil
 }
 
-func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) outbox.NewRow {
+// rowOf returns a message's row, and the origin that is in its Data unless that is damaged.
+func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) (_ outbox.NewRow, origin int64) {
+	sum := sha256.Sum256(fmt.Appendf(nil, "format 1 %q %q %s", l.identity, l.sink, msg.Root()))
+	origin = int64(binary.BigEndian.Uint64(sum[16:])>>1 | 1)
 	var content record.Content
 	sound := content.Decode(msg.Data, msg.Error)
 	progress, data := progressOf(msg, content.History), msg.Data // a damaged one is parked when its turn comes
-	if content.History = nil; sound {
+	if content.History, content.Origin = nil, origin; sound {
 		data = content.Encode("")
 	}
 	accepted := cmp.Or(outbox.TimeOf(msg.At), outbox.TimeOf(time.UnixMilli(msg.ID.MS)))
@@ -236,11 +223,10 @@ func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) outbox.NewRow {
 		progress.Since = accepted
 		row.Due, row.Note = now.Add(max(msg.In, 0)), progress.Encode()
 	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "format 1 %q %q %s", l.identity, l.sink, msg.Root()))
 	// Unique ids that begin with a time are stored side by side, which spares an index most of its writes.
 	binary.BigEndian.PutUint32(sum[:], uint32(msg.Root().MS/1000))
 	row.Force, row.Unique, row.UniqueUntil = true, [16]byte(sum[:]), now.Add(rememberFor)
-	return row
+	return row, origin
 }
 
 // progressOf reads what has happened to a message. That is in its note or, if it

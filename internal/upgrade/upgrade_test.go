@@ -336,22 +336,20 @@ func TestAStoresOwnLogMovesOnlyIfItWasTheOutbox(t *testing.T) {
 	})
 }
 
-// One event may go to many receivers under one id, and be accepted within a microsecond.
-func TestAMessageIsNotTakenForAnotherWithItsIDAndTime(t *testing.T) {
+func TestAMessageIsNotTakenForAnEqualOneOnAnEarlierPage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		old := newOldStore(nil)
-		const receivers = dlq.MaxBatch + 2
-		for i := range receivers {
-			content := record.Content{Message: sink.Message{ID: "event", Recipient: map[string]string{"url": fmt.Sprint(i)}}}
-			old.putOff(old.add(dlq.Record{Data: content.Encode("")}), 3*time.Minute, 0, 1, "")
+		const equals = dlq.MaxBatch + 2
+		for range equals {
+			old.putOff(old.enqueue("event"), 3*time.Minute, 0, 1, "")
 		}
 		r, sinks := newReceiver()
 		start(t, parsec.Options{DLQ: newOldStore(old), Sinks: sinks})
 		time.Sleep(4 * time.Minute)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if got := len(r.got["event"]); got != receivers {
-			t.Errorf("%d were sent, want %d", got, receivers)
+		if got := len(r.got["event"]); got != equals {
+			t.Errorf("%d were sent, want %d", got, equals)
 		}
 	})
 }
