@@ -35,8 +35,8 @@ func (o *Operator) newCancellation() *cancellation {
 func (*cancellation) name() string { return "cancel" }
 
 // fingerprint is the same for a row and the dead letter that is made of it. The Seq tells
-// equal messages apart. The rest rules out a dead letter from another outbox, such as
-// the one that this was restored from.
+// equal messages apart. The rest guards against a Seq from another outbox that has used
+// the same DLQ. A restore or migration gives rows new Seqs, so its dead letters have none.
 type fingerprint struct {
 	seq, accepted int64
 	digest        uint64

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/parsec/parsec/dlq"
 	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/format1"
@@ -209,8 +211,8 @@ func (m *Mover) stored(ctx context.Context, sink string, rows []*outbox.Row) (ma
 
 // rowOf returns a message's row, and the origin that is in its Data unless that is damaged.
 func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) (_ outbox.NewRow, origin int64) {
-	sum := sha256.Sum256(fmt.Appendf(nil, "format 1 %q %q %s", l.identity, l.sink, msg.Root()))
-	origin = int64(binary.BigEndian.Uint64(sum[16:])>>1 | 1)
+	// The store's identity is left out, since that changes when a file is renamed or a database restored.
+	origin = int64(xxhash.Sum64(fmt.Append(nil, l.own, msg.Root()))>>1 | 1)
 	var content record.Content
 	sound := content.Decode(msg.Data, msg.Error)
 	progress, data := progressOf(msg, content.History), msg.Data // a damaged one is parked when its turn comes
@@ -223,6 +225,7 @@ func (m *Mover) rowOf(l *log, msg *message, now outbox.Time) (_ outbox.NewRow, o
 		progress.Since = accepted
 		row.Due, row.Note = now.Add(max(msg.In, 0)), progress.Encode()
 	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "format 1 %q %q %s", l.identity, l.sink, msg.Root()))
 	// Unique ids that begin with a time are stored side by side, which spares an index most of its writes.
 	binary.BigEndian.PutUint32(sum[:], uint32(msg.Root().MS/1000))
 	row.Force, row.Unique, row.UniqueUntil = true, [16]byte(sum[:]), now.Add(rememberFor)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"log/slog"
 	"slices"
 	"strings"
@@ -15,6 +17,7 @@ import (
 
 	"github.com/parsec/parsec"
 	"github.com/parsec/parsec/dlq"
+	"github.com/parsec/parsec/dlq/boltdlq"
 	"github.com/parsec/parsec/dlq/memdlq"
 	"github.com/parsec/parsec/internal/delivery"
 	"github.com/parsec/parsec/internal/errcode"
@@ -350,6 +353,32 @@ func TestAMessageIsNotTakenForAnEqualOneOnAnEarlierPage(t *testing.T) {
 		defer r.mu.Unlock()
 		if got := len(r.got["event"]); got != equals {
 			t.Errorf("%d were sent, want %d", got, equals)
+		}
+	})
+}
+
+// diesBeforeRemoving is a bolt file whose process dies between storing messages and removing them.
+type diesBeforeRemoving struct{ *boltdlq.Store }
+
+func (diesBeforeRemoving) Remove(context.Context, dlq.RemoveRequest) error {
+	return errcode.ConfigInvalid.Errorf("the process died")
+}
+
+func TestADeathMidwayDoublesNothingInAFileThatIsThenRenamed(t *testing.T) {
+	before, after := filepath.Join(t.TempDir(), "before.db"), filepath.Join(t.TempDir(), "after.db")
+	synctest.Test(t, func(t *testing.T) {
+		file := must(boltdlq.OpenURL(t.Context(), "bolt:"+before))
+		must(file.Add(t.Context(), dlq.AddRequest{Sink: "hooks", Key: dlq.Key{Seq: 1}, Records: []dlq.Record{{At: time.Now().UTC(), Data: encoded("m")}}}))
+		_ = start(t, parsec.Options{DLQURL: "memory:", Outbox: diesBeforeRemoving{file}, NoWorkers: true}).Close()
+		_ = file.Close()
+		must(0, os.Rename(before, after))
+
+		file = must(boltdlq.OpenURL(t.Context(), "bolt:"+after))
+		t.Cleanup(func() { _ = file.Close() })
+		p := start(t, parsec.Options{DLQURL: "memory:", Outbox: file, NoWorkers: true})
+		time.Sleep(2 * time.Minute)
+		if n := must(p.Outbox().Count(t.Context(), "hooks", dlq.Filter{})); n != 1 {
+			t.Errorf("%d messages wait, want 1", n)
 		}
 	})
 }
