@@ -54,7 +54,7 @@ func newBackend(tb rig.TB, kind string) *backend {
 	case "postgres":
 		b.postgres = testserver.PostgresPair(tb)
 		url := b.behindLink(tb, b.postgres.URL, b.postgres.Addrs...)
-		b.store = func(name string) string { return url + "&connect_timeout=2&pool_max_conns=16&schema=" + name }
+		b.store = func(name string) string { return url + "&connect_timeout=2&schema=" + name }
 	case "sentinel":
 		b.group = testserver.RedisSentinel(tb)
 	case "cluster":

@@ -7,6 +7,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,9 +16,11 @@ import (
 	"github.com/parsec/parsec/test/system/rig"
 )
 
-// plan is the size of a run. Its sites run side by side.
+// plan is the size of a run.
 type plan struct {
 	sites []string
+	// together is how many sites run side by side, or zero for all.
+	together int
 	// rate is how many messages a second each site is offered.
 	rate float64
 	mix  witness.Mix
@@ -34,7 +37,7 @@ type plan struct {
 
 func fullPlan() plan {
 	return plan{
-		sites: siteNames(), rate: 600, faults: 40, meanFaults: 60, messages: 200_000, calm: 2 * time.Second, migrations: 3,
+		sites: siteNames(), together: 3, rate: 600, faults: 40, meanFaults: 60, messages: 200_000, calm: 2 * time.Second, migrations: 3,
 		mix: witness.Mix{Retried: 400, Spent: 100, Replayed: 500, Hopeless: 3, Unwanted: 20},
 	}
 }
@@ -87,14 +90,17 @@ func (r *run) execute(s *scope) {
 			}
 		})
 	}
-	for _, name := range r.sites {
-		start(name, func(s *scope) { r.runSite(s, name) })
+	done := make(chan struct{})
+	s.Go(func() { r.watchMachine(s, done) })
+	for names := range slices.Chunk(r.sites, cmp.Or(r.together, len(r.sites))) {
+		sites.Wait()
+		for _, name := range names {
+			start(name, func(s *scope) { r.runSite(s, name) })
+		}
 	}
 	if r.soak == 0 {
 		start("mutants", r.catchMutants)
 	}
-	done := make(chan struct{})
-	s.Go(func() { r.watchMachine(s, done) })
 	sites.Wait()
 	close(done)
 }
@@ -141,7 +147,7 @@ func (r *run) watchMachine(s *scope, done <-chan struct{}) {
 	}
 }
 
-// quotaMet reports whether the sites have had enough faults and messages.
+// quotaMet reports whether the sites so far have had enough faults and messages.
 func (r *run) quotaMet() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -149,7 +155,7 @@ func (r *run) quotaMet() bool {
 	for _, s := range r.open {
 		faults, messages = faults+s.injected.total(), messages+s.history.Accepted()
 	}
-	return faults >= r.meanFaults*len(r.sites) && messages >= r.messages*len(r.sites)
+	return faults >= r.meanFaults*len(r.open) && messages >= r.messages*len(r.open)
 }
 
 func (r *run) say(format string, args ...any) {
