@@ -16,11 +16,12 @@ import (
 	"github.com/parsec/parsec/test/system/rig"
 )
 
+// together is how many sites run side by side. More overload two cores.
+const together = 3
+
 // plan is the size of a run.
 type plan struct {
 	sites []string
-	// together is how many sites run side by side, or zero for all.
-	together int
 	// rate is how many messages a second each site is offered.
 	rate float64
 	mix  witness.Mix
@@ -37,7 +38,7 @@ type plan struct {
 
 func fullPlan() plan {
 	return plan{
-		sites: siteNames(), together: 3, rate: 600, faults: 40, meanFaults: 60, messages: 200_000, calm: 2 * time.Second, migrations: 3,
+		sites: siteNames(), rate: 600, faults: 40, meanFaults: 60, messages: 200_000, calm: 2 * time.Second, migrations: 3,
 		mix: witness.Mix{Retried: 400, Spent: 100, Replayed: 500, Hopeless: 3, Unwanted: 20},
 	}
 }
@@ -92,7 +93,7 @@ func (r *run) execute(s *scope) {
 	}
 	done := make(chan struct{})
 	s.Go(func() { r.watchMachine(s, done) })
-	for names := range slices.Chunk(r.sites, cmp.Or(r.together, len(r.sites))) {
+	for names := range slices.Chunk(r.sites, together) {
 		sites.Wait()
 		for _, name := range names {
 			start(name, func(s *scope) { r.runSite(s, name) })
