@@ -24,7 +24,7 @@ import (
 const timeLimit = 28 * time.Minute
 
 func main() {
-	short := flag.Bool("short", false, "each fault once on each site, in about three minutes")
+	short := flag.Bool("short", false, "each fault once on each site, in about two minutes")
 	soak := flag.Bool("soak", false, "steady load and a flapping receiver; check that resources level off")
 	duration := flag.Duration("for", 10*time.Minute, "how long the soak lasts")
 	seed := flag.Uint64("seed", rand.Uint64N(1_000_000), "seed of the messages and the order and length of the faults")
