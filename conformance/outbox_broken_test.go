@@ -138,6 +138,16 @@ func onRowChange(alter func(*outbox.Change)) outboxFault {
 	return onSettle(func(req *outbox.SettleRequest) { each(req.Changes, alter) })
 }
 
+func settleDuesWhateverTheStep(ctx context.Context, s outbox.Store, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+	bare := altered(req, func(bare *outbox.SettleRequest) { bare.Changes = slices.Clone(bare.Changes) })
+	each(bare.Changes, func(c *outbox.Change) { c.Note = nil })
+	results, err := s.Settle(ctx, bare)
+	if err == nil {
+		_, err = s.Settle(ctx, req)
+	}
+	return results, err
+}
+
 func onChangeResult(alter func(*outbox.ChangeResult)) outboxFault {
 	return outboxFault{settle: func(ctx context.Context, s outbox.Store, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
 		results, err := s.Settle(ctx, req)
@@ -202,6 +212,7 @@ func rowFaults() []caughtFault {
 		{"finds every row", "settle/missing", "Found is", onChangeResult(func(r *outbox.ChangeResult) { r.Found = true })},
 		{"postpones only to later", "settle/postpone", "after Postpone", onRowChange(func(c *outbox.Change) { c.Due = max(c.Due, 60) })},
 		{"cuts notes", "settle/note", "65536 bytes", onRowChange(func(c *outbox.Change) { c.Note = c.Note[:min(len(c.Note), 64<<10)] })},
+		{"takes late notes", "settle/late-note", "after a lower step", outboxFault{settle: settleDuesWhateverTheStep}},
 		{"ignores order keys", "order/one-at-a-time", "of one key", onNewRow(func(r *outbox.NewRow) { r.OrderKey = "" })},
 		{"does not raise Due", "order/one-at-a-time", "the first row", onSettle(func(req *outbox.SettleRequest) { req.Now = 0 })},
 		{"never says Advanced", "order/remove-behind", "Advanced", onChangeResult(func(r *outbox.ChangeResult) { r.Advanced = false })},

@@ -62,7 +62,7 @@ func outboxSettleCases() []outboxCase {
 		run: func(f *outboxFixture) {
 			want := f.putOne()
 			stale := want
-			for _, note := range []string{"first", string(variedBytes(256 << 10)), "\x00"} {
+			for _, note := range []string{"\x00", "note", "note" + string(variedBytes(256<<10-4)), "note again"} {
 				f.change(noted(changeOf(stale, outbox.Annotate), note))
 				want.Note = []byte(note)
 				f.wantRow("after Annotate", f.get(want), want)
@@ -75,6 +75,27 @@ func outboxSettleCases() []outboxCase {
 			f.change(noted(postponement(stale, 6), "second"))
 			want.Due, want.Note = 6, []byte("second")
 			f.wantRow("after Postpone with a note", f.get(want), want)
+		},
+	}, {
+		name: "settle/late-note",
+		rule: "A Postpone or an Annotate whose Note has a lower step than the row's is Found, and changes nothing.",
+		run: func(f *outboxFixture) {
+			// Their steps go up, and the rest of them goes down.
+			notes := []string{"zzz", "\x00\x00\x00\x01y", "\x00\x00\x00\xffx", "\x00\x00\x01\x00w", "\x7f\xff\xff\xff", "\x80\x00\x00\x00", "\xff\xff\xff\xff"}
+			want := f.putOne(withKey("k"), withNote(notes[0]))
+			for i, note := range notes[1:] {
+				want.Due, want.Note = outbox.Time(10+i), []byte(note)
+				f.change(noted(postponement(want, want.Due), note))
+				f.wantRow("after a higher step", f.get(want), want)
+				other := f.putOne()
+				f.change(noted(postponement(want, 5), notes[i]), changeOf(other, outbox.Remove))
+				f.change(noted(changeOf(want, outbox.Annotate), notes[i]))
+				f.wantRow("after a lower step", f.get(want), want)
+				f.wantQueued("after a lower step, and a Remove beside it", want)
+			}
+			f.change(noted(changeOf(want, outbox.MakeHold), "parked"))
+			hold := f.get(want)
+			f.require(hold.Rank == outbox.Hold && string(hold.Note) == "parked", "after MakeHold with a lower step, the rank is %d and the note %q", hold.Rank, hold.Note)
 		},
 	}, {
 		name: "settle/full-batch",

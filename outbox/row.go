@@ -42,6 +42,7 @@ type Row struct {
 	// with what bytes it has, and no error.
 	Data []byte
 	// Note is what has happened to the message so far: any bytes, up to 256 KiB.
+	// A store looks only at its step: see Change.
 	Note []byte
 
 	// Behind and Held are set by Scan. Held means that the key's first row is a hold.

@@ -1,5 +1,7 @@
 package outbox
 
+import "encoding/binary"
+
 // SettleRequest is the argument of Store.Settle. Any part may be empty.
 type SettleRequest struct {
 	Sink    string
@@ -27,8 +29,21 @@ type Change struct {
 	Action Action
 	// Due is for Postpone, and above zero.
 	Due Time
-	// Note, unless empty, replaces the row's note.
+	// Note, unless empty, replaces the row's note. If its step is lower than that
+	// note's, a Postpone or an Annotate changes nothing, though its row is Found.
+	// So a process that has stalled cannot undo what another has done since.
 	Note []byte
+}
+
+// StepSize is how many bytes at the start of a note are its step, most significant first.
+const StepSize = 4
+
+// StepOf returns a note's step, which is zero if the note is too short to have one.
+func StepOf(note []byte) uint32 {
+	if len(note) < StepSize {
+		return 0
+	}
+	return binary.BigEndian.Uint32(note)
 }
 
 // Action is a kind of Change.

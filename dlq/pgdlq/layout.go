@@ -42,7 +42,7 @@ func dlqLayout(s schema) layout {
 
 func outboxLayout(s schema) layout {
 	return layout{
-		schema: s, dir: "sql/outbox", formatTable: "outbox_format", version: 2, revision: 5,
+		schema: s, dir: "sql/outbox", formatTable: "outbox_format", version: 2, revision: 6,
 		tables: []string{
 			"messages", "states", "totals", "folds", "lanes", "puts", "writers",
 			"unique_ids", "shared_entries", "history", "marks", "arrivals",

@@ -22,8 +22,8 @@ type job struct {
 	probe, careful bool
 	// expired is set if it is in hand only to be parked.
 	expired bool
-	// recalled is set if someone has changed the tenant's rows since it was read,
-	// erased if that change was an erase, and unheeded if its maker is waiting for this job.
+	// recalled is set if someone has changed the tenant's rows since it was read, or has had
+	// its slice, erased if that change was an erase, and unheeded if its maker is waiting for this job.
 	recalled, erased, unheeded bool
 	// cancelled is set if a cancel has removed its row.
 	cancelled bool
@@ -157,8 +157,9 @@ func (s *sender) finish(j *job, now outbox.Time) {
 		}
 	}
 	if j.recalled {
-		// Its due time may have been changed, and a read skipped it because it was in hand.
+		// Its due time may have been changed, or its result refused, and a read skipped it because it was in hand.
 		s.expect(t, j.Part, outbox.Position{Due: 1})
+		s.expect(t, j.Part, j.Position())
 	}
 	s.review(t, now)
 }

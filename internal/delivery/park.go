@@ -72,6 +72,7 @@ func (s *sender) park(j *job, route *Route) {
 	}
 	s.mu.Unlock()
 
+	j.progress.advance()
 	note := j.progress.Encode()
 	wait, offer := s.parker.turn()
 	end := result{action: outbox.Postpone, note: note}

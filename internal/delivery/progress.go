@@ -1,14 +1,19 @@
 package delivery
 
 import (
+	"encoding/binary"
+	"math"
+
 	"github.com/parsec/parsec/internal/record"
 	"github.com/parsec/parsec/outbox"
 	"github.com/parsec/parsec/retrier"
 )
 
-// Progress is the Note of a message's row. It is sealed as package record seals
-// a message, around a zero and then these fields in order.
+// Progress is the Note of a message's row. After its step it is sealed, as package
+// record seals a message, around a zero and then the other fields in order.
 type Progress struct {
+	// step goes up with each send, and each offer to the DLQ. The store refuses a note with a lower one.
+	step uint32
 	// Attempts were charged to the message. Throttled sends were not.
 	Attempts, Throttled int
 	// Deaths counts the processes in a row that died while sending it.
@@ -27,18 +32,35 @@ const (
 	holdNote
 )
 
+// lastStep is that of a hold's note, which no message's may replace.
+const lastStep = math.MaxUint32
+
+// advance makes p's next note outrank those of all who read the row when it did.
+func (p *Progress) advance() { p.step = min(p.step, lastStep-1) + 1 }
+
+// beginNote has room for so many more bytes.
+func beginNote(step uint32, kind byte, room int) []byte {
+	return append(binary.BigEndian.AppendUint32(make([]byte, 0, 64+room), step), record.Format, kind)
+}
+
+func sealNote(b []byte) []byte {
+	return append(b[:outbox.StepSize], record.Seal(b[outbox.StepSize:])...)
+}
+
+func openNote(note []byte) record.Reader { return record.Open(note[min(len(note), outbox.StepSize):]) }
+
 // Encode returns p as a Note.
 func (p *Progress) Encode() []byte {
-	b := append(make([]byte, 0, 64+len(p.LastError)+16*len(p.History)), record.Format, progressNote)
+	b := beginNote(p.step, progressNote, len(p.LastError)+16*len(p.History))
 	b = record.AppendNumber(record.AppendNumber(record.AppendNumber(b, p.Attempts), p.Throttled), p.Deaths)
 	b = record.AppendString(record.AppendString(record.AppendNumber(b, p.Since), p.Reason), p.LastError)
-	return record.Seal(record.AppendHistory(b, p.History, p.LastError))
+	return sealNote(record.AppendHistory(b, p.History, p.LastError))
 }
 
 // ProgressOf reads a row's note. With a damaged one, the message starts afresh.
 func ProgressOf(row *outbox.Row) (p Progress) {
 	if len(row.Note) > 0 {
-		r := record.Open(row.Note)
+		r := openNote(row.Note)
 		kind := r.Number()
 		p = Progress{
 			Attempts: int(r.Number()), Throttled: int(r.Number()), Deaths: int(r.Number()), Since: outbox.Time(r.Number()),
@@ -47,6 +69,7 @@ func ProgressOf(row *outbox.Row) (p Progress) {
 		if p.History = r.History(p.LastError); r.Failed() || kind != progressNote {
 			p = Progress{}
 		}
+		p.step = outbox.StepOf(row.Note) // even of a damaged note, or nothing could replace it
 	}
 	if p.Since == 0 {
 		p.Since = max(row.Accepted, row.Due)
@@ -64,12 +87,12 @@ type Hold struct {
 }
 
 func (h Hold) encode() []byte {
-	return record.Seal(record.AppendString(record.AppendString(record.AppendString([]byte{record.Format, holdNote}, h.DLQ), h.Lineage), h.Entry))
+	return sealNote(record.AppendString(record.AppendString(record.AppendString(beginNote(lastStep, holdNote, len(h.DLQ)), h.DLQ), h.Lineage), h.Entry))
 }
 
 // HoldOf reads a hold's note.
 func HoldOf(row *outbox.Row) Hold {
-	r := record.Open(row.Note)
+	r := openNote(row.Note)
 	kind := r.Number()
 	if h := (Hold{DLQ: r.Text(), Lineage: r.Text(), Entry: r.Text()}); kind == holdNote && !r.Failed() {
 		return h

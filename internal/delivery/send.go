@@ -133,7 +133,7 @@ func (s *sender) stillWanted(j *job) bool {
 	defer s.mu.Unlock()
 	j.began = s.e.Now()
 	r := s.receiverOf(j.tenant)
-	return !j.recalled && !s.paused && !j.tenant.paused && s.owns(j.tenant, j.Part) && s.e.leases.mayStart() &&
+	return !j.recalled && !s.paused && !j.tenant.paused && s.e.leases.mayStart() &&
 		(r.trouble == nil || r.trouble.Until <= j.began)
 }
 
@@ -180,6 +180,7 @@ func (s *sender) conclude(j *job, route *Route, content *record.Content, made re
 	}
 
 	verdict := s.judge(j, route, err, now)
+	p.advance()
 	p.LastError, p.Reason = made.Error, verdict.Reason
 	switch {
 	case verdict.Throttled && verdict.Free:

@@ -102,6 +102,9 @@ func (s *sender) owns(t *tenant, part uint8) bool { return s.share.Slices.has(t.
 func (s *sender) forgetUnowned(t *tenant) {
 	s.dropReady(t)
 	t.outdated = t.reading // the slices may be back before the read is
+	for _, j := range t.active {
+		j.recalled = j.recalled || !s.owns(t, j.Part)
+	}
 	for i := range t.queues {
 		if !s.owns(t, partOf(i)) {
 			t.queues[i] = queue{next: never}

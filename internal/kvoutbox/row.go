@@ -48,7 +48,7 @@ func (tx *txn) row(seq int64) (r row, found bool) {
 func (tx *txn) export(r *row, withData bool) outbox.Row {
 	out, k := r.Row, intKey(r.Seq)
 	if r.hasNote {
-		out.Note = bytes.Clone(kv.Decode(tx.Get(notesTable, k)).Rest)
+		out.Note = bytes.Clone(tx.note(r.Seq))
 	}
 	if withData && !r.isHold() {
 		value := tx.Get(DataTable, k)
@@ -61,6 +61,9 @@ func (tx *txn) export(r *row, withData bool) outbox.Row {
 	}
 	return out
 }
+
+// note returns a row's note, which is valid until the transaction ends. A damaged one is empty.
+func (tx *txn) note(seq int64) []byte { return kv.Decode(tx.Get(notesTable, intKey(seq))).Rest }
 
 // encodeBytes copies a row's Data or Note, or a batch's Data, into a value.
 func encodeBytes(b []byte) []byte { return kv.Encoder(nil).FinishWith(b) }

@@ -21,6 +21,7 @@ type change struct {
 	action outbox.Action
 	due    outbox.Time
 	note   []byte // encoded, or nil
+	step   uint32
 }
 
 func (s *store) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
@@ -30,7 +31,7 @@ func (s *store) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.
 	st := &settlement{sink: req.Sink, now: req.Now, changes: make([]change, len(req.Changes)), history: newHistoryChange(req)}
 	for i := range req.Changes {
 		c := &req.Changes[i]
-		st.changes[i] = change{seq: c.Row.Seq, action: c.Action, due: c.Due}
+		st.changes[i] = change{seq: c.Row.Seq, action: c.Action, due: c.Due, step: outbox.StepOf(c.Note)}
 		if len(c.Note) > 0 && c.Action != outbox.Remove {
 			st.changes[i].note = encodeBytes(c.Note)
 		}
@@ -67,7 +68,9 @@ func (st *settlement) apply(tx *txn) ([]outbox.ChangeResult, error) {
 		if !found || r.Sink != st.sink {
 			continue
 		}
-		results[i].Found = true
+		if results[i].Found = true; tx.isLate(&r, c) {
+			continue
+		}
 		if c.action != outbox.Remove {
 			if !roomForNotes && tx.noteGrowth(c) > 0 {
 				c.note = nil
@@ -114,6 +117,11 @@ func (st *settlement) reserve(tx *txn) (roomForNotes bool, err error) {
 		return err == nil, nil
 	}
 	return err == nil, err
+}
+
+// isLate reports whether the row has a note of a higher step than the change's.
+func (tx *txn) isLate(r *row, c change) bool {
+	return c.note != nil && r.hasNote && c.action != outbox.MakeHold && c.step < outbox.StepOf(tx.note(r.Seq))
 }
 
 // noteGrowth is how many bytes the change's note adds.

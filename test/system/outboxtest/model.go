@@ -77,6 +77,9 @@ func (m *model) change(c outbox.Change) bool {
 	}
 	row := &m.rows[i]
 	if len(c.Note) > 0 {
+		if (c.Action == outbox.Postpone || c.Action == outbox.Annotate) && outbox.StepOf(c.Note) < outbox.StepOf(row.Note) {
+			return true
+		}
 		row.Note = c.Note
 	}
 	switch c.Action {

@@ -20,6 +20,8 @@ local function touch(key)
   if not removed_by[key] and not old_fronts[key] then push(keys, key) end
 end
 
+local function step_of(note) return note and #note >= 4 and decode('>I4', note) or 0 end
+
 for i, header in ipairs(bulk('HMGET', headers, seqs)) do
   local seq, action, due, note = seqs[i], byte(actions, i), nil, ''
   if action == REMOVE then
@@ -40,6 +42,8 @@ for i, header in ipairs(bulk('HMGET', headers, seqs)) do
         removed_by[key] = i
       end
     elseif action == POSTPONE and rank_of(header) == HOLD then
+      note = ''
+    elseif note ~= '' and action ~= MAKE_HOLD and step_of(note) < step_of(call('HGET', notes, seq)) then
       note = ''
     elseif action == POSTPONE then
       change(seq, header, with(header, 4, due))

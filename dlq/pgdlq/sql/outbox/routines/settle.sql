@@ -20,6 +20,11 @@ BEGIN
 END
 $$;
 
+-- step_of returns the bytes of a note's step, which sort as the numbers do.
+CREATE OR REPLACE FUNCTION @schema@.step_of(_note bytea) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
+  SELECT CASE WHEN length(_note) >= 4 THEN substr(_note, 1, 4) ELSE int4send(0) END
+$$;
+
 -- settle_rows changes or removes rows of one sink, and changes the history.
 --   _remove                           the seq of the rows to remove
 --   _seq, _action, _due, _note        the other changes; an action is 1 (postpone), 2 (annotate) or 3 (make a hold)
@@ -72,7 +77,8 @@ BEGIN
     INSERT INTO @schema@.states AS s
     VALUES (_c.seq, CASE _c.action WHEN 1 THEN _c.due ELSE 0 END, false, CASE WHEN _c.rank > -2 THEN _c.lane END, _c.note)
     ON CONFLICT (seq) DO UPDATE
-    SET due = CASE _c.action WHEN 1 THEN _c.due ELSE s.due END, note = coalesce(_c.note, s.note);
+    SET due = CASE _c.action WHEN 1 THEN _c.due ELSE s.due END, note = coalesce(_c.note, s.note)
+    WHERE _c.note IS NULL OR _c.action = 3 OR @schema@.step_of(_c.note) >= @schema@.step_of(s.note);
   END LOOP;
 
   IF _remove <> '{}' THEN

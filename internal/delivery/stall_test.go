@@ -1,0 +1,218 @@
+package delivery_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/parsec/parsec"
+	"github.com/parsec/parsec/internal/delivery"
+	"github.com/parsec/parsec/outbox"
+	"github.com/parsec/parsec/retrier"
+	"github.com/parsec/parsec/sink"
+)
+
+// stallingOutbox holds up a process's calls on their way to the store and back, as a frozen process would.
+type stallingOutbox struct {
+	outbox.Store
+	// lag, unless nil, delays each way besides.
+	lag func() time.Duration
+	// until is when the stall ends, in Unix nanoseconds. One of atSettle begins with the next Settle.
+	until, atSettle atomic.Int64
+}
+
+func (p *process) stalling(lag func() time.Duration) *stallingOutbox {
+	o := &stallingOutbox{Store: p.outbox.Store, lag: lag}
+	p.outbox.replacement.Store(new(outbox.Store(o)))
+	return o
+}
+
+func (o *stallingOutbox) stall(d time.Duration) { o.until.Store(time.Now().Add(d).UnixNano()) }
+
+func (o *stallingOutbox) wait() {
+	if o.lag != nil {
+		time.Sleep(o.lag())
+	}
+	time.Sleep(time.Until(time.Unix(0, o.until.Load())))
+}
+
+func (o *stallingOutbox) Put(ctx context.Context, req outbox.PutRequest) ([]outbox.PutResult, error) {
+	o.wait()
+	defer o.wait()
+	return o.Store.Put(ctx, req)
+}
+
+func (o *stallingOutbox) Read(ctx context.Context, req outbox.ReadRequest) ([]outbox.RangeResult, error) {
+	o.wait()
+	defer o.wait()
+	return o.Store.Read(ctx, req)
+}
+
+func (o *stallingOutbox) Sync(ctx context.Context, req outbox.SyncRequest) (outbox.SyncResult, error) {
+	o.wait()
+	defer o.wait()
+	return o.Store.Sync(ctx, req)
+}
+
+func (o *stallingOutbox) Settle(ctx context.Context, req outbox.SettleRequest) ([]outbox.ChangeResult, error) {
+	if d := o.atSettle.Swap(0); d != 0 {
+		o.stall(time.Duration(d))
+	}
+	o.wait()
+	defer o.wait()
+	return o.Store.Settle(ctx, req)
+}
+
+// refusingSite gives each message three attempts, and refuses them all.
+func refusingSite(t *testing.T, backoff time.Duration) *site {
+	s := newSite(t, parsec.SinkOptions{NoBreaker: true, OutboxRetry: retrier.Config{
+		MaxAttempts: 3, BaseBackoff: backoff, MaxBackoff: backoff, JitterFraction: retrier.NoJitter,
+	}})
+	s.always(errDown)
+	return s
+}
+
+func TestALateResultUndoesNoLaterAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := refusingSite(t, time.Minute)
+		p := s.open()
+		p.stalling(nil).atSettle.Store(int64(100 * time.Second))
+		p.enqueue(sink.Message{})
+		q := s.open()
+		time.Sleep(110 * time.Second)
+		equal(t, "sends as the stall ends: one of its own, and two of the other's", len(s.seen()), 3)
+		time.Sleep(10 * time.Minute)
+		sends := s.seen()
+		equal(t, "sends, parked", fmt.Sprint(len(sends), len(q.parked())), "4 1")
+		equal(t, "the last wait", (sends[3].began - sends[2].began).Round(time.Second), time.Minute)
+	})
+}
+
+func TestAStallBeforeASendAddsNoAttempt(t *testing.T) {
+	for name, regains := range map[string]bool{"the other process stays": false, "the slice is back before the write is": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := refusingSite(t, time.Minute)
+				crashed := s.open()
+				crashed.enqueue(sink.Message{}, parsec.After(30*time.Second))
+				time.Sleep(time.Second)
+				crashed.kill()
+				p := s.open() // after a crash, it records a send before it begins
+				p.stalling(nil).atSettle.Store(int64(100 * time.Second))
+				time.Sleep(30 * time.Second)
+				q := s.open()
+				time.Sleep(90 * time.Second)
+				equal(t, "sends during the stall, and processes that made them", fmt.Sprint(len(s.seen()), s.processesUsed()), "2 1")
+				if regains {
+					equal(t, "Close", q.Close(), nil)
+					p.outbox.settleLag.Store(int64(2 * time.Second))
+				}
+				time.Sleep(10 * time.Minute)
+				sends := s.seen()
+				equal(t, "sends, parked", fmt.Sprint(len(sends), len(p.parked())), "3 1")
+				within(t, "the last wait", sends[2].began-sends[1].began, time.Minute, 65*time.Second)
+			})
+		})
+	}
+}
+
+func TestALateNoteLeavesAHoldItsDeadLetter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, parsec.SinkOptions{})
+		s.always(sink.Terminal(errDown))
+		p := s.open()
+		p.enqueue(sink.Message{OrderKey: "k"})
+		time.Sleep(time.Second)
+		holds := func() []outbox.Row {
+			rows, _, err := p.outbox.Scan(t.Context(), outbox.ScanRequest{Sink: "hooks", Holds: true, Limit: 2})
+			return must(rows, err)
+		}
+		hold := holds()[0]
+		equal(t, "the hold's dead letter", delivery.HoldOf(&hold).Lineage, p.parked()[0].ID)
+		late := outbox.Change{Row: hold, Action: outbox.Annotate, Note: (&delivery.Progress{Attempts: 1}).Encode()}
+		must(p.outbox.Settle(t.Context(), outbox.SettleRequest{Sink: "hooks", Changes: []outbox.Change{late}}))
+		equal(t, "after a late note", delivery.HoldOf(&holds()[0]), delivery.HoldOf(&hold))
+	})
+}
+
+func TestADamagedNoteIsReplaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := refusingSite(t, time.Minute)
+		p := s.open()
+		p.enqueue(sink.Message{}, parsec.After(time.Second))
+		rows, _, err := p.outbox.Scan(t.Context(), outbox.ScanRequest{Sink: "hooks", Limit: 1})
+		damage := outbox.Change{Row: must(rows, err)[0], Action: outbox.Annotate, Note: bytes.Repeat([]byte{0xff}, 20)}
+		must(p.outbox.Settle(t.Context(), outbox.SettleRequest{Sink: "hooks", Changes: []outbox.Change{damage}}))
+		time.Sleep(10 * time.Minute)
+		equal(t, "sends, parked", fmt.Sprint(len(s.seen()), len(p.parked())), "3 1")
+	})
+}
+
+// Only a send whose result a stall has held up may be made again.
+func TestStallsAtRandomKeepTheCapOnAttempts(t *testing.T) {
+	for seed := range uint64(30) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { stallAtRandom(t, seed) })
+		})
+	}
+}
+
+func stallAtRandom(t *testing.T, seed uint64) {
+	const lease, longestLag, messages = 2 * time.Second, 100 * time.Millisecond, 120
+	var mu sync.Mutex
+	random := rand.New(rand.NewPCG(seed, 0))
+	upTo := func(d time.Duration) time.Duration {
+		mu.Lock()
+		defer mu.Unlock()
+		return time.Duration(random.Int64N(int64(d)))
+	}
+	lag := func() time.Duration { return upTo(longestLag) }
+	s := refusingSite(t, upTo(time.Second)+time.Millisecond)
+	s.opts.LeaseTTL = lease
+	all := []*process{s.open(), s.open()}
+	stores := []*stallingOutbox{all[0].stalling(lag), all[1].stalling(lag)}
+
+	var senders sync.WaitGroup
+	for i := range messages {
+		senders.Go(func() {
+			time.Sleep(upTo(15 * lease))
+			_, _ = all[i%2].Enqueue(t.Context(), "hooks", sink.Message{ID: fmt.Sprint(i), Tenant: fmt.Sprint(i % 7)})
+		})
+	}
+	type stall struct {
+		process  int
+		from, to time.Duration
+	}
+	var stalls []stall
+	for range 4 {
+		time.Sleep(lease + upTo(lease))
+		victim, length, now := int(upTo(2)), lease/2+upTo(2*lease), time.Since(s.start)
+		stores[victim].stall(length)
+		stalls = append(stalls, stall{all[victim].number, now - 8*longestLag, now + length})
+		time.Sleep(length)
+	}
+	senders.Wait()
+	time.Sleep(10 * lease)
+
+	counted := map[string]int{}
+	for _, r := range s.seen() {
+		heldUp := false
+		for _, st := range stalls {
+			heldUp = heldUp || r.process == st.process && st.from <= r.began && r.began <= st.to
+		}
+		if !heldUp {
+			counted[r.ID]++
+		}
+	}
+	within(t, "messages sent", len(counted), messages/2, messages)
+	for id, n := range counted {
+		within(t, "attempts of message "+id, n, 1, 3)
+	}
+	equal(t, "waiting", all[0].status().OutboxCount, 0)
+}
