@@ -213,6 +213,7 @@ func rowFaults() []caughtFault {
 		{"postpones only to later", "settle/postpone", "after Postpone", onRowChange(func(c *outbox.Change) { c.Due = max(c.Due, 60) })},
 		{"cuts notes", "settle/note", "65536 bytes", onRowChange(func(c *outbox.Change) { c.Note = c.Note[:min(len(c.Note), 64<<10)] })},
 		{"takes late notes", "settle/late-note", "after a lower step", outboxFault{settle: settleDuesWhateverTheStep}},
+		{"never says Late", "settle/late-note", "Late is [false", onChangeResult(func(r *outbox.ChangeResult) { r.Late = false })},
 		{"ignores order keys", "order/one-at-a-time", "of one key", onNewRow(func(r *outbox.NewRow) { r.OrderKey = "" })},
 		{"does not raise Due", "order/one-at-a-time", "the first row", onSettle(func(req *outbox.SettleRequest) { req.Now = 0 })},
 		{"never says Advanced", "order/remove-behind", "Advanced", onChangeResult(func(r *outbox.ChangeResult) { r.Advanced = false })},

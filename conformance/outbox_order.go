@@ -119,8 +119,8 @@ func outboxOrderCases() []outboxCase {
 			f.change(postponement(hold, 9))
 			f.wantRow("a hold after Postpone", f.get(hold), hold)
 			f.wantQueued("after a hold was postponed")
-			f.change(noted(changeOf(hold, outbox.Annotate), "parked again"))
-			hold.Note = []byte("parked again")
+			f.change(noted(changeOf(hold, outbox.Annotate), "later"))
+			hold.Note = []byte("later")
 			f.wantRow("a hold after Annotate", f.get(hold), hold)
 
 			f.require(f.remove(rows[0])[0].Advanced, "Advanced is not set, though removing a hold brought a message to the front")

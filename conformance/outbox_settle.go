@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/parsec/parsec/outbox"
 )
@@ -62,7 +63,7 @@ func outboxSettleCases() []outboxCase {
 		run: func(f *outboxFixture) {
 			want := f.putOne()
 			stale := want
-			for _, note := range []string{"\x00", "note", "note" + string(variedBytes(256<<10-4)), "note again"} {
+			for _, note := range []string{"first", string(variedBytes(256<<10-8)) + strings.Repeat("\x00", 8), "\x00"} {
 				f.change(noted(changeOf(stale, outbox.Annotate), note))
 				want.Note = []byte(note)
 				f.wantRow("after Annotate", f.get(want), want)
@@ -78,20 +79,29 @@ func outboxSettleCases() []outboxCase {
 		},
 	}, {
 		name: "settle/late-note",
-		rule: "A Postpone or an Annotate whose Note has a lower step than the row's is Found, and changes nothing.",
+		rule: "A Postpone or an Annotate whose Note has a lower step than the row's is Late, and changes nothing.",
 		run: func(f *outboxFixture) {
 			// Their steps go up, and the rest of them goes down.
-			notes := []string{"zzz", "\x00\x00\x00\x01y", "\x00\x00\x00\xffx", "\x00\x00\x01\x00w", "\x7f\xff\xff\xff", "\x80\x00\x00\x00", "\xff\xff\xff\xff"}
+			notes := []string{"zzzzzzz"}
+			for i, step := range []string{"\x00\x00\x00\x01", "\x00\x00\x00\xff", "\x00\x00\x01\x00", "\x7f\xff\xff\xff", "\x80\x00\x00\x00", "\xff\xff\xff\xff"} {
+				rest := strings.Repeat("yxwvut"[i:i+1], 4)
+				notes = append(notes, strings.Repeat(rest, 5-i)+step+rest)
+			}
 			want := f.putOne(withKey("k"), withNote(notes[0]))
 			for i, note := range notes[1:] {
 				want.Due, want.Note = outbox.Time(10+i), []byte(note)
-				f.change(noted(postponement(want, want.Due), note))
-				f.wantRow("after a higher step", f.get(want), want)
-				other := f.putOne()
-				f.change(noted(postponement(want, 5), notes[i]), changeOf(other, outbox.Remove))
-				f.change(noted(changeOf(want, outbox.Annotate), notes[i]))
+				for _, step := range []string{"a higher step", "the same step"} {
+					f.require(!f.change(noted(postponement(want, want.Due), note))[0].Late, "Late is set for %s", step)
+					f.wantRow("after "+step, f.get(want), want)
+				}
+				others := f.put(f.rows(2, withKey("other"))...)
+				results := f.change(noted(postponement(want, 5), notes[i]), changeOf(others[0], outbox.Remove))
+				results = append(results, f.change(noted(changeOf(want, outbox.Annotate), notes[i]), changeOf(others[1], outbox.Remove))...)
 				f.wantRow("after a lower step", f.get(want), want)
-				f.wantQueued("after a lower step, and a Remove beside it", want)
+				f.wantQueued("after a lower step, with a Remove beside it", want)
+				late := mapped(results, func(r outbox.ChangeResult) bool { return r.Late })
+				f.require(slices.Equal(late, []bool{true, false, true, false}), "Late is %v for a Postpone, a Remove, an Annotate and a Remove", late)
+				f.require(results[1].Advanced, "Advanced is not set beside a change that is Late")
 			}
 			f.change(noted(changeOf(want, outbox.MakeHold), "parked"))
 			hold := f.get(want)

@@ -30,20 +30,18 @@ type Change struct {
 	// Due is for Postpone, and above zero.
 	Due Time
 	// Note, unless empty, replaces the row's note. If its step is lower than that
-	// note's, a Postpone or an Annotate changes nothing, though its row is Found.
-	// So a process that has stalled cannot undo what another has done since.
+	// note's, a Postpone or an Annotate is Late, and changes nothing. So a process
+	// that has stalled cannot undo what another has done since.
 	Note []byte
 }
 
-// StepSize is how many bytes at the start of a note are its step, most significant first.
-const StepSize = 4
-
-// StepOf returns a note's step, which is zero if the note is too short to have one.
+// StepOf returns a note's step: the first four of its last eight bytes, most
+// significant first. That of a shorter note is zero.
 func StepOf(note []byte) uint32 {
-	if len(note) < StepSize {
+	if len(note) < 8 {
 		return 0
 	}
-	return binary.BigEndian.Uint32(note)
+	return binary.BigEndian.Uint32(note[len(note)-8:])
 }
 
 // Action is a kind of Change.
@@ -66,6 +64,8 @@ type ChangeResult struct {
 	// Found is set if the row existed. A store that sent the call twice, and so
 	// cannot tell, returns an error.
 	Found bool
+	// Late is set if the row was Found, and left alone because of its note's step.
+	Late bool
 	// Advanced may be set for any Remove of a row with a key. For each message
 	// that the call brought to the front of its key, it is set on one such change.
 	Advanced bool

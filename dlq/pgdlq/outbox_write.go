@@ -177,8 +177,10 @@ func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]o
 	slices.Sort(advanced)
 	results := make([]outbox.ChangeResult, len(req.Changes))
 	for i := range results {
-		_, results[i].Found = slices.BinarySearch(found, req.Changes[i].Row.Seq)
-		_, results[i].Advanced = slices.BinarySearch(advanced, req.Changes[i].Row.Seq)
+		c, r := &req.Changes[i], &results[i]
+		_, r.Found = slices.BinarySearch(found, c.Row.Seq)
+		_, listed := slices.BinarySearch(advanced, c.Row.Seq)
+		r.Advanced, r.Late = listed && c.Action == outbox.Remove, listed && c.Action != outbox.Remove
 	}
 	return results, nil
 }

@@ -109,7 +109,7 @@ func (o *outboxStore) Settle(ctx context.Context, req outbox.SettleRequest) ([]o
 	}
 	results := make([]outbox.ChangeResult, len(req.Changes))
 	for i, digit := range text(reply) {
-		results[i] = outbox.ChangeResult{Found: digit != '0', Advanced: digit == '2'}
+		results[i] = outbox.ChangeResult{Found: digit != '0', Advanced: digit == '2', Late: digit == '3'}
 	}
 	return results, nil
 }

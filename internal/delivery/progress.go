@@ -9,11 +9,9 @@ import (
 	"github.com/parsec/parsec/retrier"
 )
 
-// Progress is the Note of a message's row. After its step it is sealed, as package
-// record seals a message, around a zero and then the other fields in order.
+// Progress is the Note of a message's row. It is sealed as package record seals
+// a message, around a zero and then these fields in order.
 type Progress struct {
-	// step goes up with each send, and each offer to the DLQ. The store refuses a note with a lower one.
-	step uint32
 	// Attempts were charged to the message. Throttled sends were not.
 	Attempts, Throttled int
 	// Deaths counts the processes in a row that died while sending it.
@@ -24,6 +22,19 @@ type Progress struct {
 	Reason    retrier.Reason
 	LastError string
 	History   []retrier.Attempt
+	// step goes up with each send, again if that is charged, and with each offer to the DLQ.
+	// So of two processes that read the same note, the one that got further has the higher.
+	step uint32
+}
+
+// lastStep is that of a hold's note, which no message's may replace.
+const lastStep = math.MaxUint32
+
+func (p *Progress) advance() { p.step = min(p.step, lastStep-1) + 1 }
+
+// sealNote ends a note with its step and checksum.
+func sealNote(b []byte, step uint32) []byte {
+	return record.Seal(binary.BigEndian.AppendUint32(b, step))
 }
 
 // The first field of a note says which kind it is.
@@ -32,35 +43,18 @@ const (
 	holdNote
 )
 
-// lastStep is that of a hold's note, which no message's may replace.
-const lastStep = math.MaxUint32
-
-// advance makes p's next note outrank those of all who read the row when it did.
-func (p *Progress) advance() { p.step = min(p.step, lastStep-1) + 1 }
-
-// beginNote has room for so many more bytes.
-func beginNote(step uint32, kind byte, room int) []byte {
-	return append(binary.BigEndian.AppendUint32(make([]byte, 0, 64+room), step), record.Format, kind)
-}
-
-func sealNote(b []byte) []byte {
-	return append(b[:outbox.StepSize], record.Seal(b[outbox.StepSize:])...)
-}
-
-func openNote(note []byte) record.Reader { return record.Open(note[min(len(note), outbox.StepSize):]) }
-
 // Encode returns p as a Note.
 func (p *Progress) Encode() []byte {
-	b := beginNote(p.step, progressNote, len(p.LastError)+16*len(p.History))
+	b := append(make([]byte, 0, 64+len(p.LastError)+16*len(p.History)), record.Format, progressNote)
 	b = record.AppendNumber(record.AppendNumber(record.AppendNumber(b, p.Attempts), p.Throttled), p.Deaths)
 	b = record.AppendString(record.AppendString(record.AppendNumber(b, p.Since), p.Reason), p.LastError)
-	return sealNote(record.AppendHistory(b, p.History, p.LastError))
+	return sealNote(record.AppendHistory(b, p.History, p.LastError), p.step)
 }
 
 // ProgressOf reads a row's note. With a damaged one, the message starts afresh.
 func ProgressOf(row *outbox.Row) (p Progress) {
 	if len(row.Note) > 0 {
-		r := openNote(row.Note)
+		r := record.Open(row.Note)
 		kind := r.Number()
 		p = Progress{
 			Attempts: int(r.Number()), Throttled: int(r.Number()), Deaths: int(r.Number()), Since: outbox.Time(r.Number()),
@@ -87,12 +81,12 @@ type Hold struct {
 }
 
 func (h Hold) encode() []byte {
-	return sealNote(record.AppendString(record.AppendString(record.AppendString(beginNote(lastStep, holdNote, len(h.DLQ)), h.DLQ), h.Lineage), h.Entry))
+	return sealNote(record.AppendString(record.AppendString(record.AppendString([]byte{record.Format, holdNote}, h.DLQ), h.Lineage), h.Entry), lastStep)
 }
 
 // HoldOf reads a hold's note.
 func HoldOf(row *outbox.Row) Hold {
-	r := openNote(row.Note)
+	r := record.Open(row.Note)
 	kind := r.Number()
 	if h := (Hold{DLQ: r.Text(), Lineage: r.Text(), Entry: r.Text()}); kind == holdNote && !r.Failed() {
 		return h

@@ -219,6 +219,7 @@ func (s *sender) settle(jobs []*job) error {
 
 // stored follows a change that was made at the given time.
 func (s *sender) stored(j *job, answer outbox.ChangeResult, at, now outbox.Time) {
+	j.recalled = j.recalled || answer.Late
 	if waiter := j.stored; waiter != nil {
 		if j.stored = nil; answer.Found {
 			waiter <- nil

@@ -187,6 +187,7 @@ func (s *sender) conclude(j *job, route *Route, content *record.Content, made re
 		p.Throttled++
 	case !verdict.Free:
 		p.Attempts++
+		p.advance()
 	}
 	if verdict.Reason != "" {
 		s.report(j, err, verdict, nil)

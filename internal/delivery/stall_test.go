@@ -25,6 +25,8 @@ type stallingOutbox struct {
 	lag func() time.Duration
 	// until is when the stall ends, in Unix nanoseconds. One of atSettle begins with the next Settle.
 	until, atSettle atomic.Int64
+	// afterSettle, if set, follows a Settle that worked, whose answer is then lost.
+	afterSettle func()
 }
 
 func (p *process) stalling(lag func() time.Duration) *stallingOutbox {
@@ -66,7 +68,23 @@ func (o *stallingOutbox) Settle(ctx context.Context, req outbox.SettleRequest) (
 	}
 	o.wait()
 	defer o.wait()
-	return o.Store.Settle(ctx, req)
+	results, err := o.Store.Settle(ctx, req)
+	if err == nil && o.afterSettle != nil {
+		o.afterSettle()
+		return nil, errDown
+	}
+	return results, err
+}
+
+// answerFirst gives the first sends the answers of their own, and refuses the rest.
+func (s *site) answerFirst(answers ...func() error) {
+	var sends atomic.Int64
+	s.set(func(context.Context, sink.Message) error {
+		if n := int(sends.Add(1)); n <= len(answers) {
+			return answers[n-1]()
+		}
+		return errDown
+	})
 }
 
 // refusingSite gives each message three attempts, and refuses them all.
@@ -91,6 +109,35 @@ func TestALateResultUndoesNoLaterAttempt(t *testing.T) {
 		sends := s.seen()
 		equal(t, "sends, parked", fmt.Sprint(len(sends), len(q.parked())), "4 1")
 		equal(t, "the last wait", (sends[3].began - sends[2].began).Round(time.Second), time.Minute)
+	})
+}
+
+func TestALateThrottledSendUndoesNoAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := refusingSite(t, time.Minute)
+		s.answerFirst(func() error { return sink.RetryAfter(errBusy, time.Second) })
+		p := s.open()
+		p.stalling(nil).atSettle.Store(int64(50 * time.Second))
+		p.enqueue(sink.Message{})
+		q := s.open()
+		time.Sleep(10 * time.Minute)
+		equal(t, "sends after the throttled one, parked", fmt.Sprint(len(s.seen())-1, len(q.parked())), "3 1")
+	})
+}
+
+func TestARowIsReadAgainWhenItsResultIsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := refusingSite(t, time.Minute)
+		s.answerFirst(func() error { return sink.Terminal(errDown) }, func() error { time.Sleep(20 * time.Second); return errDown })
+		// It records the final answer during the other's send, and dies before it can park the message or tell anyone.
+		p := s.open()
+		store := p.stalling(nil)
+		store.afterSettle = p.kill
+		store.atSettle.Store(int64(20 * time.Second))
+		p.enqueue(sink.Message{})
+		q := s.open()
+		time.Sleep(40 * time.Second)
+		equal(t, "sends, parked, waiting", fmt.Sprint(len(s.seen()), len(q.parked()), q.status().OutboxCount), "2 1 0")
 	})
 }
 
@@ -122,22 +169,20 @@ func TestAStallBeforeASendAddsNoAttempt(t *testing.T) {
 	}
 }
 
-func TestALateNoteLeavesAHoldItsDeadLetter(t *testing.T) {
+func TestALateResultLeavesAHoldItsDeadLetter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, parsec.SinkOptions{})
 		s.always(sink.Terminal(errDown))
 		p := s.open()
+		store := p.stalling(nil)
+		store.afterSettle = p.kill
+		store.atSettle.Store(int64(time.Minute))
 		p.enqueue(sink.Message{OrderKey: "k"})
-		time.Sleep(time.Second)
-		holds := func() []outbox.Row {
-			rows, _, err := p.outbox.Scan(t.Context(), outbox.ScanRequest{Sink: "hooks", Holds: true, Limit: 2})
-			return must(rows, err)
-		}
-		hold := holds()[0]
-		equal(t, "the hold's dead letter", delivery.HoldOf(&hold).Lineage, p.parked()[0].ID)
-		late := outbox.Change{Row: hold, Action: outbox.Annotate, Note: (&delivery.Progress{Attempts: 1}).Encode()}
-		must(p.outbox.Settle(t.Context(), outbox.SettleRequest{Sink: "hooks", Changes: []outbox.Change{late}}))
-		equal(t, "after a late note", delivery.HoldOf(&holds()[0]), delivery.HoldOf(&hold))
+		q := s.open()
+		time.Sleep(2 * time.Minute)
+		holds, _, err := q.outbox.Scan(t.Context(), outbox.ScanRequest{Sink: "hooks", Holds: true, Limit: 1})
+		equal(t, "the late write was made", p.outbox.dead.Load(), true)
+		equal(t, "the hold's dead letter", delivery.HoldOf(&must(holds, err)[0]).Lineage, q.parked()[0].ID)
 	})
 }
 

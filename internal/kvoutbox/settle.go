@@ -68,7 +68,7 @@ func (st *settlement) apply(tx *txn) ([]outbox.ChangeResult, error) {
 		if !found || r.Sink != st.sink {
 			continue
 		}
-		if results[i].Found = true; tx.isLate(&r, c) {
+		if results[i] = (outbox.ChangeResult{Found: true, Late: tx.isLate(&r, c)}); results[i].Late {
 			continue
 		}
 		if c.action != outbox.Remove {
@@ -121,7 +121,8 @@ func (st *settlement) reserve(tx *txn) (roomForNotes bool, err error) {
 
 // isLate reports whether the row has a note of a higher step than the change's.
 func (tx *txn) isLate(r *row, c change) bool {
-	return c.note != nil && r.hasNote && c.action != outbox.MakeHold && c.step < outbox.StepOf(tx.note(r.Seq))
+	applies := c.action == outbox.Annotate || c.action == outbox.Postpone && !r.isHold()
+	return applies && c.note != nil && r.hasNote && c.step < outbox.StepOf(tx.note(r.Seq))
 }
 
 // noteGrowth is how many bytes the change's note adds.

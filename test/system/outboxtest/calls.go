@@ -97,8 +97,11 @@ func (c *settleCall) apply(m *model) error {
 	var removes, removed bool
 	var advanced []outbox.Row
 	for i, change := range c.Changes {
-		found := m.change(change)
+		found, late := m.change(change)
 		if err := differ(fmt.Sprint("found ", i), c.results[i].Found, found); err != nil {
+			return err
+		}
+		if err := differ(fmt.Sprint("late ", i), c.results[i].Late, late); err != nil {
 			return err
 		}
 		if change.Action == outbox.Remove {

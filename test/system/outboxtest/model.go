@@ -69,16 +69,16 @@ func (m *model) outcome(row outbox.NewRow, room outbox.Room, now outbox.Time) ou
 	return outbox.Stored
 }
 
-// change applies one change, and reports whether its row existed.
-func (m *model) change(c outbox.Change) bool {
+// change applies one change, and reports whether its row existed, and whether it was late.
+func (m *model) change(c outbox.Change) (found, late bool) {
 	i := slices.IndexFunc(m.rows, func(r outbox.Row) bool { return r.Seq == c.Row.Seq })
 	if i < 0 {
-		return false
+		return false, false
 	}
 	row := &m.rows[i]
 	if len(c.Note) > 0 {
 		if (c.Action == outbox.Postpone || c.Action == outbox.Annotate) && outbox.StepOf(c.Note) < outbox.StepOf(row.Note) {
-			return true
+			return true, true
 		}
 		row.Note = c.Note
 	}
@@ -93,7 +93,7 @@ func (m *model) change(c outbox.Change) bool {
 		row.Rank, row.Data = outbox.Hold, nil
 	case outbox.Annotate:
 	}
-	return true
+	return true, false
 }
 
 // queue returns every row of a range, due or not.

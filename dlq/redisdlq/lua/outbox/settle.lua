@@ -8,7 +8,7 @@
 -- then each change's seq; then the due time and note of each that is no Remove;
 -- then the id, old keys, new keys and data of each batch to rewrite
 --
--- Returns a digit for each change: 1 if it was found, and 2 if it also advanced its key.
+-- Returns a digit for each change: 1 if it was found, 2 if it also advanced its key, and 3 if it was late.
 local own_sink, now, actions = ARGV[1], tonumber(ARGV[2]), ARGV[3]
 local REMOVE, POSTPONE, MAKE_HOLD = 0, 1, 3
 local seqs, a = {unpack(ARGV, 9, 8 + #actions)}, 9 + #actions
@@ -20,7 +20,7 @@ local function touch(key)
   if not removed_by[key] and not old_fronts[key] then push(keys, key) end
 end
 
-local function step_of(note) return note and #note >= 4 and decode('>I4', note) or 0 end
+local function step_of(note) return note and #note >= 8 and decode('>I4', note, #note - 7) or 0 end
 
 for i, header in ipairs(bulk('HMGET', headers, seqs)) do
   local seq, action, due, note = seqs[i], byte(actions, i), nil, ''
@@ -44,7 +44,7 @@ for i, header in ipairs(bulk('HMGET', headers, seqs)) do
     elseif action == POSTPONE and rank_of(header) == HOLD then
       note = ''
     elseif note ~= '' and action ~= MAKE_HOLD and step_of(note) < step_of(call('HGET', notes, seq)) then
-      note = ''
+      note, results[i] = '', '3'
     elseif action == POSTPONE then
       change(seq, header, with(header, 4, due))
     elseif action == MAKE_HOLD and key then

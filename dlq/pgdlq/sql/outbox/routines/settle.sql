@@ -22,7 +22,7 @@ $$;
 
 -- step_of returns the bytes of a note's step, which sort as the numbers do.
 CREATE OR REPLACE FUNCTION @schema@.step_of(_note bytea) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
-  SELECT CASE WHEN length(_note) >= 4 THEN substr(_note, 1, 4) ELSE int4send(0) END
+  SELECT CASE WHEN length(_note) >= 8 THEN substr(_note, length(_note) - 7, 4) ELSE int4send(0) END
 $$;
 
 -- settle_rows changes or removes rows of one sink, and changes the history.
@@ -32,7 +32,8 @@ $$;
 --   _rewrite_id ... _keep_bytes       see change_history
 -- Returns
 --   _found                            the seq of the rows that existed
---   _advanced                         the seq of the removed rows whose keys have a new message in front
+--   _advanced                         the seq of the removed rows whose keys have a new message in front,
+--                                     and of the other rows whose notes are past their changes
 CREATE OR REPLACE PROCEDURE @schema@.settle_rows(
   _sink text, _now bigint, _remove bigint[], _seq bigint[], _action smallint[], _due bigint[], _note bytea[],
   _at bigint, _keys bytea, _data bytea,
@@ -79,6 +80,9 @@ BEGIN
     ON CONFLICT (seq) DO UPDATE
     SET due = CASE _c.action WHEN 1 THEN _c.due ELSE s.due END, note = coalesce(_c.note, s.note)
     WHERE _c.note IS NULL OR _c.action = 3 OR @schema@.step_of(_c.note) >= @schema@.step_of(s.note);
+    IF NOT FOUND THEN
+      _advanced := _advanced || _c.seq;
+    END IF;
   END LOOP;
 
   IF _remove <> '{}' THEN
@@ -108,7 +112,7 @@ BEGIN
       INSERT INTO @schema@.states AS s
       SELECT seq, CASE WHEN rank > -2 THEN _now ELSE 0 END, true, CASE WHEN rank > -2 THEN lane END FROM next
       ON CONFLICT (seq) DO UPDATE SET front = true, due = greatest(s.due, excluded.due))
-    SELECT array_agg(removed) INTO _advanced FROM next WHERE rank > -2;
+    SELECT _advanced || array_agg(removed) INTO _advanced FROM next WHERE rank > -2;
   END IF;
 
   IF _left IS NOT NULL THEN
