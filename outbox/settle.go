@@ -30,8 +30,8 @@ type Change struct {
 	// Due is for Postpone, and above zero.
 	Due Time
 	// Note, unless empty, replaces the row's note. If its step is lower than that
-	// note's, a Postpone or an Annotate is Late, and changes nothing. So a process
-	// that has stalled cannot undo what another has done since.
+	// note's, an Annotate, or a Postpone of a message, is Late and changes nothing.
+	// So a process that has stalled cannot undo what another has done since.
 	Note []byte
 }
 

@@ -33,7 +33,7 @@ type job struct {
 	untried  bool
 	result   result
 	receipt  *outbox.Receipt
-	// stored, unless nil, is told whether the row was found. The job then goes on.
+	// stored, unless nil, is told whether the change was made. The job then goes on.
 	stored chan error
 	// tried counts the calls of the store that failed, and may yet have made the change.
 	tried int

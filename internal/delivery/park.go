@@ -79,7 +79,7 @@ func (s *sender) park(j *job, route *Route) {
 	if offer {
 		// A cancel or erase waits at least so long for this job, and then clears the DLQ.
 		awaitedUntil := s.e.leases.mayStartUntil.Load()
-		// The write also finds out whether the message has been cancelled.
+		// The write also finds out whether the message has been cancelled, or taken further by another process.
 		switch err := s.storeAndWait(j, result{action: outbox.Annotate, note: note}); {
 		case errors.Is(err, errGone):
 			end = result{action: outbox.Remove}

@@ -22,12 +22,12 @@ type Progress struct {
 	Reason    retrier.Reason
 	LastError string
 	History   []retrier.Attempt
-	// step goes up with each send, again if that is charged, and with each offer to the DLQ.
+	// step goes up with each send, again if that is charged, and with each try at parking.
 	// So of two processes that read the same note, the one that got further has the higher.
 	step uint32
 }
 
-// lastStep is that of a hold's note, which no message's may replace.
+// lastStep is that of a hold's note, so that a late result does not replace it.
 const lastStep = math.MaxUint32
 
 func (p *Progress) advance() { p.step = min(p.step, lastStep-1) + 1 }

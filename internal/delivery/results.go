@@ -12,7 +12,10 @@ import (
 	"github.com/parsec/parsec/outbox"
 )
 
-var errGone = errors.New("the message has left the outbox")
+var (
+	errGone = errors.New("the message has left the outbox")
+	errLate = errors.New("another process has got further with the message")
+)
 
 // result is an outbox.Change, less the row that its job has.
 type result struct {
@@ -58,7 +61,7 @@ func (s *sender) gathering() time.Time {
 	return s.gatherUntil
 }
 
-// storeAndWait stores a change to a job that then goes on. It returns errGone if the row is.
+// storeAndWait stores a change to a job that then goes on. It returns errGone or errLate if the store left the row alone.
 func (s *sender) storeAndWait(j *job, r result) error {
 	stored := make(chan error, 1)
 	s.mu.Lock()
@@ -221,10 +224,13 @@ func (s *sender) settle(jobs []*job) error {
 func (s *sender) stored(j *job, answer outbox.ChangeResult, at, now outbox.Time) {
 	j.recalled = j.recalled || answer.Late
 	if waiter := j.stored; waiter != nil {
-		if j.stored = nil; answer.Found {
-			waiter <- nil
-		} else {
+		switch j.stored = nil; {
+		case !answer.Found:
 			waiter <- errGone
+		case answer.Late:
+			waiter <- errLate
+		default:
+			waiter <- nil
 		}
 		return
 	}

@@ -141,20 +141,32 @@ func TestARowIsReadAgainWhenItsResultIsLate(t *testing.T) {
 	})
 }
 
+// stallBeforeASend returns a process that stalls for 100 s as it records a send in advance,
+// which it does after a crash, and another that takes over. The stall has 10 s to go.
+func (s *site) stallBeforeASend() (stalled, other *process) {
+	crashed := s.open()
+	crashed.enqueue(sink.Message{}, parsec.After(30*time.Second))
+	time.Sleep(time.Second)
+	crashed.kill()
+	stalled = s.open()
+	stalled.stalling(nil).atSettle.Store(int64(100 * time.Second))
+	time.Sleep(30 * time.Second)
+	other = s.open()
+	time.Sleep(89 * time.Second)
+	return stalled, other
+}
+
+func (p *process) onlyRow(holds bool) *outbox.Row {
+	rows, _, err := p.outbox.Scan(p.t.Context(), outbox.ScanRequest{Sink: "hooks", Holds: holds, Limit: 1})
+	return &must(rows, err)[0]
+}
+
 func TestAStallBeforeASendAddsNoAttempt(t *testing.T) {
 	for name, regains := range map[string]bool{"the other process stays": false, "the slice is back before the write is": true} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := refusingSite(t, time.Minute)
-				crashed := s.open()
-				crashed.enqueue(sink.Message{}, parsec.After(30*time.Second))
-				time.Sleep(time.Second)
-				crashed.kill()
-				p := s.open() // after a crash, it records a send before it begins
-				p.stalling(nil).atSettle.Store(int64(100 * time.Second))
-				time.Sleep(30 * time.Second)
-				q := s.open()
-				time.Sleep(90 * time.Second)
+				p, q := s.stallBeforeASend()
 				equal(t, "sends during the stall, and processes that made them", fmt.Sprint(len(s.seen()), s.processesUsed()), "2 1")
 				if regains {
 					equal(t, "Close", q.Close(), nil)
@@ -169,20 +181,52 @@ func TestAStallBeforeASendAddsNoAttempt(t *testing.T) {
 	}
 }
 
-func TestALateResultLeavesAHoldItsDeadLetter(t *testing.T) {
+func TestAStallBeforeASendLeavesItToTheProcessThatTookOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := refusingSite(t, time.Minute)
+		s.set(taking(2 * time.Minute))
+		p, _ := s.stallBeforeASend()
+		p.outbox.settleLag.Store(int64(2 * time.Second)) // so it has its leases again when the write returns
+		time.Sleep(10 * time.Minute)
+		equal(t, "sends, deliveries", fmt.Sprint(len(s.seen()), s.delivered()), "1 1")
+	})
+}
+
+func TestAStallBeforeASendUndoesNoThrottledSend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := refusingSite(t, time.Minute)
+		s.always(sink.RetryAfter(errBusy, 10*time.Minute))
+		p, _ := s.stallBeforeASend()
+		time.Sleep(time.Minute)
+		equal(t, "throttled sends", delivery.ProgressOf(p.onlyRow(false)).Throttled, 1)
+	})
+}
+
+func TestALateFinalAnswerLeavesAHoldItsOneDeadLetter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, parsec.SinkOptions{})
 		s.always(sink.Terminal(errDown))
 		p := s.open()
-		store := p.stalling(nil)
-		store.afterSettle = p.kill
-		store.atSettle.Store(int64(time.Minute))
+		p.stalling(nil).atSettle.Store(int64(time.Minute))
 		p.enqueue(sink.Message{OrderKey: "k"})
-		q := s.open()
+		s.open()
 		time.Sleep(2 * time.Minute)
-		holds, _, err := q.outbox.Scan(t.Context(), outbox.ScanRequest{Sink: "hooks", Holds: true, Limit: 1})
-		equal(t, "the late write was made", p.outbox.dead.Load(), true)
-		equal(t, "the hold's dead letter", delivery.HoldOf(&must(holds, err)[0]).Lineage, q.parked()[0].ID)
+		equal(t, "sends, parked", fmt.Sprint(len(s.seen()), len(p.parked())), "2 1")
+		equal(t, "the hold's dead letter", delivery.HoldOf(p.onlyRow(true)).Lineage, p.parked()[0].ID)
+	})
+}
+
+func TestALateFinalAnswerUndoesNoLaterAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := refusingSite(t, time.Minute)
+		s.answerFirst(func() error { return sink.Terminal(errDown) })
+		p := s.open()
+		p.stalling(nil).atSettle.Store(int64(100 * time.Second))
+		p.enqueue(sink.Message{})
+		s.open()
+		time.Sleep(10 * time.Minute)
+		parked := p.parked()
+		equal(t, "parked, with attempts", fmt.Sprint(len(parked), parked[0].Attempts), "1 3")
 	})
 }
 
@@ -191,8 +235,7 @@ func TestADamagedNoteIsReplaced(t *testing.T) {
 		s := refusingSite(t, time.Minute)
 		p := s.open()
 		p.enqueue(sink.Message{}, parsec.After(time.Second))
-		rows, _, err := p.outbox.Scan(t.Context(), outbox.ScanRequest{Sink: "hooks", Limit: 1})
-		damage := outbox.Change{Row: must(rows, err)[0], Action: outbox.Annotate, Note: bytes.Repeat([]byte{0xff}, 20)}
+		damage := outbox.Change{Row: *p.onlyRow(false), Action: outbox.Annotate, Note: bytes.Repeat([]byte{0xff}, 20)}
 		must(p.outbox.Settle(t.Context(), outbox.SettleRequest{Sink: "hooks", Changes: []outbox.Change{damage}}))
 		time.Sleep(10 * time.Minute)
 		equal(t, "sends, parked", fmt.Sprint(len(s.seen()), len(p.parked())), "3 1")

@@ -77,7 +77,7 @@ func (m *model) change(c outbox.Change) (found, late bool) {
 	}
 	row := &m.rows[i]
 	if len(c.Note) > 0 {
-		if (c.Action == outbox.Postpone || c.Action == outbox.Annotate) && outbox.StepOf(c.Note) < outbox.StepOf(row.Note) {
+		if (c.Action == outbox.Postpone && isMessage(*row) || c.Action == outbox.Annotate) && outbox.StepOf(c.Note) < outbox.StepOf(row.Note) {
 			return true, true
 		}
 		row.Note = c.Note
