@@ -116,7 +116,7 @@ func outboxOrderCases() []outboxCase {
 			f.wantPlace("a message of a held key", true, true, rows[1:]...)
 			f.wantSinks("with a hold", outbox.SinkStats{Name: f.sink, Count: 3, Holds: 1, Oldest: rows[1].Accepted})
 
-			f.change(postponement(hold, 9))
+			f.change(noted(postponement(hold, 9), "late"))
 			f.wantRow("a hold after Postpone", f.get(hold), hold)
 			f.wantQueued("after a hold was postponed")
 			f.change(noted(changeOf(hold, outbox.Annotate), "later"))

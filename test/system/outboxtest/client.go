@@ -121,10 +121,7 @@ func (c *client) settle() call {
 		if change.Action == outbox.Postpone {
 			change.Due = c.nearNow()
 		}
-		// The contract does not say whether postponing a hold sets its note.
-		if change.Action != outbox.Postpone || row.OrderKey == "" {
-			change.Note = pick(c, nil, c.text())
-		}
+		change.Note = pick(c, nil, c.text())
 		req.Changes = append(req.Changes, change)
 	}
 	if c.oneIn(2) {

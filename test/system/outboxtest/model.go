@@ -76,8 +76,11 @@ func (m *model) change(c outbox.Change) (found, late bool) {
 		return false, false
 	}
 	row := &m.rows[i]
+	if c.Action == outbox.Postpone && !isMessage(*row) {
+		return true, false
+	}
 	if len(c.Note) > 0 {
-		if (c.Action == outbox.Postpone && isMessage(*row) || c.Action == outbox.Annotate) && outbox.StepOf(c.Note) < outbox.StepOf(row.Note) {
+		if (c.Action == outbox.Postpone || c.Action == outbox.Annotate) && outbox.StepOf(c.Note) < outbox.StepOf(row.Note) {
 			return true, true
 		}
 		row.Note = c.Note
@@ -86,9 +89,7 @@ func (m *model) change(c outbox.Change) (found, late bool) {
 	case outbox.Remove:
 		m.rows = slices.Delete(m.rows, i, i+1)
 	case outbox.Postpone:
-		if isMessage(*row) {
-			row.Due = c.Due
-		}
+		row.Due = c.Due
 	case outbox.MakeHold:
 		row.Rank, row.Data = outbox.Hold, nil
 	case outbox.Annotate:
